@@ -61,6 +61,7 @@ def trial(
         "seconds": time.monotonic() - start,
         "verdict": answer["verdict"],
         "timed": bool(answer["benchmark"]),
+        "summary": answer["summary"][:300],
         "build": answer["build"],
     }
 
@@ -94,7 +95,7 @@ def per_hour(client: httpx.Client, kernels: list[Sources], count: int, **how: st
     return 3600 * good / (time.monotonic() - start)
 
 
-def held_s(client: httpx.Client, sources: Sources, devices: list[str]) -> float:
+def held_s(client: httpx.Client, sources: Sources, tool: str, devices: list[str]) -> float:
     """How long a trial keeps the lock that gives it a device."""
     held, done = [0.0], threading.Event()
 
@@ -105,9 +106,9 @@ def held_s(client: httpx.Client, sources: Sources, devices: list[str]) -> float:
             held[0] += (last - before) * any(map(leases.is_held, devices))
 
     threading.Thread(target=watch, daemon=True).start()
-    row = trial(client, sources)
+    row = trial(client, sources, tool)
     done.set()
-    assert row["timed"], row
+    assert row["verdict"] == "correct", row
     return held[0]
 
 
@@ -138,9 +139,10 @@ def main() -> None:
 
         problem = builtin_problems()["add_one"]
         small = (problem.kernel_code, problem.reference_code) if uuids else kernels[0]
-        hold = partial(held_s, client, small, uuids or ["cpu"])
-        holds = [results.once(str(n), "held", hold) for n in range(3)]
-        print(f"A small trial holds its device for {statistics.median(holds):.2f} s")
+        for tool in ("run_correctness", "run_benchmark")[not uuids :]:  # a CPU is held only to time
+            hold = partial(held_s, client, small, tool, uuids or ["cpu"])
+            holds = [results.once(str(n), f"held by {tool}", hold) for n in range(3)]
+            print(f"A small {tool} holds its device for {statistics.median(holds):.2f} s")
 
         def rate(name: str, count: int, **how: str) -> float:
             return results.once(name, "per hour", partial(per_hour, client, kernels, count, **how))

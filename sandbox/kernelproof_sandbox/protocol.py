@@ -108,6 +108,10 @@ class Options:
         Literal["default", "off", "on"],
         Field(description="TF32 while timing. default is PyTorch's: convolutions only."),
     ] = "default"
+    timing_s: Annotated[
+        float,
+        Field(ge=0, le=10, description="Least time spent timing. More narrows the interval."),
+    ] = 0.25
     build: Annotated[
         Literal["auto", "stock"],
         Field(description="auto takes the fast split build where it can; stock is load_inline's."),

@@ -6,6 +6,7 @@ import numpy
 import pytest
 
 from kernelproof_sandbox.timing.statistics import Round, estimate, outcome
+from kernelproof_sandbox.timing.stopping import is_settled
 
 EXPERIMENTS = 200
 
@@ -42,3 +43,33 @@ def test_five_percent_is_told_from_nothing(speedup, expected):
 def test_times_of_zero_give_a_finite_interval():
     low, high = estimate([Round([0.0], [0.0])] * 3).interval
     assert 0.98 < low < 1 < high < 1.02
+
+
+def timed(random, speedup, round_noise, least_s=0.25, round_s=0.025):
+    """The estimate at which timing stops, and after how long."""
+    rounds = simulated(random, 400, speedup, round_noise, 0.05)
+    count = next(n for n in range(1, 400) if is_settled(rounds[:n], 0, n * round_s, least_s))
+    return estimate(rounds[:count]), count * round_s
+
+
+@pytest.mark.parametrize("speedup", [0.5, 1.3, 10])
+def test_a_clear_race_ends_early_with_an_interval_that_holds(speedup):
+    random = numpy.random.default_rng(2)
+    runs = [timed(random, speedup, 0.04) for _ in range(100)]
+    assert numpy.median([seconds for _, seconds in runs]) <= 0.5
+    assert max(found.noise for found, _ in runs) <= 0.05
+    assert sum(found.interval[0] <= speedup <= found.interval[1] for found, _ in runs) >= 90
+
+
+def test_noise_is_not_taken_for_a_clear_race():
+    random = numpy.random.default_rng(3)
+    assert min(timed(random, 1, 0.15, round_s=0.1)[1] for _ in range(30)) > 5
+
+
+def test_timing_lasts_as_long_as_it_is_asked_to():
+    random = numpy.random.default_rng(4)
+    assert timed(random, 2, 0.1, least_s=7)[1] == pytest.approx(7, abs=0.05)
+
+
+def test_rounds_that_are_all_throttled_end_too():
+    assert [is_settled([], 10, seconds, 0.25) for seconds in (1, 6)] == [False, True]

@@ -10,6 +10,7 @@ from kernelproof_sandbox import wire
 from kernelproof_sandbox.candidate.calling import rehearse, run_calls
 from kernelproof_sandbox.candidate.extensions import NotBuiltYet
 from kernelproof_sandbox.candidate.kernel import Kernel
+from kernelproof_sandbox.candidate.warm_up import warm_up
 from kernelproof_sandbox.channel import Channel, ChannelClosed
 from kernelproof_sandbox.harness import device_memory, messages, modules
 from kernelproof_sandbox.harness.exchange import Exchange
@@ -38,8 +39,11 @@ def first_pass(worker: Channel) -> None:
     worker.send({"observed": wire.dump(kernel.observed(error))})
 
 
-def serve(worker: Channel, judge: Channel) -> None:
-    server = _Server(Kernel(wire.load(CandidateSetup, worker.receive()["setup"]), worker))
+def serve(worker: Channel, judge: Channel, under_tool: bool = False) -> None:
+    setup = wire.load(CandidateSetup, worker.receive()["setup"])
+    server = _Server(Kernel(setup, worker))
+    if setup.backend == "cuda" and not under_tool:
+        warm_up(server.kernel.device, setup.submission.kernel_code)
     worker.send({"ready": True})  # whatever fails from here on is the kernel's fault
     with contextlib.suppress(ChannelClosed):
         while True:
@@ -57,7 +61,8 @@ def serve(worker: Channel, judge: Channel) -> None:
 def serve_under_tool() -> None:
     """`serve` in a new interpreter. Its channels arrive over stdin, which every tool passes on."""
     _, descriptors = Channel.adopt(os.dup(0)).receive_with_descriptors()
-    serve(*map(Channel.adopt, descriptors))
+    worker, judge = map(Channel.adopt, descriptors)
+    serve(worker, judge, under_tool=True)
 
 
 class _Server:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from kernelproof_sandbox.harness.values import Outputs, sample
+from kernelproof_sandbox.harness.values import Outputs, largest, sample
 from kernelproof_sandbox.protocol import Finding
 
 FULL_TOLERANCE, HALF_TOLERANCE = 1e-4, 1e-2
@@ -120,8 +120,8 @@ def scale_of(expected: Tensor) -> float:
     if len(magnitudes):
         magnitudes = _without_added_fill(magnitudes)
         return float(magnitudes[(len(magnitudes) - 1) * 3 // 4])
-    largest = [widened(c).abs().nan_to_num(0, 0, 0).max().item() for c in chunks(expected)]
-    return max(largest, default=0) or 1.0
+    peaks = [largest(widened(chunk).abs().nan_to_num(0, 0, 0)) for chunk in chunks(expected)]
+    return max(peaks, default=0) or 1.0
 
 
 def _without_added_fill(ascending: Tensor) -> Tensor:
@@ -190,25 +190,16 @@ def _difference(
     actual: Tensor, expected: Tensor, tolerance: Tolerance, slack: Tensor | None
 ) -> Difference:
     slacks = chunks(slack) if slack is not None else None
-    rows = []
+    wrong_count, finite_count, worst, total = 0, 0, 0.0, 0.0
     for got, wanted in zip(chunks(actual), chunks(expected), strict=True):
         got = got.to(wanted.device)
         wrong = wrong_elements(got, wanted, tolerance, next(slacks) if slacks else None)
         distance = distance_between(got, wanted)
         finite = distance.isfinite()
         distance = distance.where(finite, 0)
-        figures = wrong.count_nonzero(), finite.count_nonzero(), distance.max(), _sum(distance)
-        rows.append(torch.stack([figure.double() for figure in figures]))
-    if not rows:
-        return Difference(tolerance, 0, 0, 0, 0.0, 0.0)
-    table = torch.stack(rows).cpu()
-    wrong_count, finite_count, _, total = table.sum(0).tolist()
-    largest = max(float(table[:, 2].max()), 0.0)
-    total = total if math.isfinite(total) else largest
-    return Difference(
-        tolerance, expected.numel(), int(wrong_count), int(finite_count), largest, total
-    )
-
-
-def _sum(values: Tensor) -> Tensor:
-    return values.sum(dtype=torch.float64)
+        wrong_count += int(wrong.count_nonzero())
+        finite_count += int(finite.count_nonzero())
+        worst = max(worst, largest(distance))
+        total += float(distance.sum(dtype=torch.float64))
+    total = total if math.isfinite(total) else worst
+    return Difference(tolerance, expected.numel(), wrong_count, finite_count, worst, total)

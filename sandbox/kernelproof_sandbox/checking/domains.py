@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelproof_sandbox.harness.values import sample
+from kernelproof_sandbox.harness.values import largest, on_cpu_if_small, sample
 
 _SAMPLE = 4096
 _FEW_VALUES = 16
@@ -62,10 +62,10 @@ def _is_normalised(tensor: Tensor) -> bool:
         rows = tensor.movedim(dimension, -1)
         while rows.ndim > 2:
             rows = rows[0]
-        rows = torch.atleast_2d(rows)[:4].double()
+        rows = on_cpu_if_small(torch.atleast_2d(rows)[:4]).double()
         margin = max(8 * torch.finfo(tensor.dtype).eps, 1e-4)
-        for totals in (rows.abs().sum(-1), rows.square().sum(-1)):
-            if bool(((totals - 1).abs() < margin).all()):
+        for totals in (rows.abs().sum(-1), (rows * rows).sum(-1)):
+            if bool(((totals.cpu() - 1).abs() < margin).all()):
                 return True
     return False
 
@@ -73,7 +73,7 @@ def _is_normalised(tensor: Tensor) -> bool:
 def _is_symmetric(tensor: Tensor) -> bool:
     if tensor.ndim < 2 or tensor.shape[-1] != tensor.shape[-2]:
         return False
-    corner = tensor[..., :64, :64]
+    corner = on_cpu_if_small(tensor[..., :64, :64])
     # A product such as A @ A.T is symmetric only up to rounding.
-    margin = max(2 * torch.finfo(tensor.dtype).eps, 1e-5) * float(corner.abs().max())
-    return 0 < margin < torch.inf and torch.allclose(corner, corner.mT, rtol=0, atol=margin)
+    margin = max(2 * torch.finfo(tensor.dtype).eps, 1e-5) * largest(corner.abs())
+    return 0 < margin < torch.inf and largest((corner - corner.mT).abs()) <= margin

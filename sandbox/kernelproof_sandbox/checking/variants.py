@@ -3,6 +3,7 @@
 Every variant keeps an input's zeros, symmetry, strides and declared bounds.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -25,7 +26,7 @@ DESCRIPTIONS: dict[InputKind, str] = {
 
 
 def _signed(tensor: Tensor, domain: Domain, _: torch.Generator) -> Tensor | None:
-    low, high = tensor.aminmax()
+    low, high = map(float, tensor.aminmax())
     if domain.low is not None or low < 0 < high:
         return None
     return -tensor if low == high else (tensor - (low / 2 + high / 2)).mul_(2)
@@ -39,7 +40,7 @@ def _rescaled(tensor: Tensor, domain: Domain, generator: torch.Generator) -> Ten
 
 def _regional(tensor: Tensor, _: Domain, generator: torch.Generator) -> Tensor | None:
     """Squeezes each region into its own part of the drawn range, so no bound is crossed."""
-    low, high = (float(bound) for bound in tensor.aminmax())
+    low, high = map(float, tensor.aminmax())
     dimensions = [dimension for dimension, size in enumerate(tensor.shape) if size > 1]
     if low == high:
         return None
@@ -71,7 +72,7 @@ def vary(
     varied = []
     for tensor, domain in zip(tensors, domains, strict=True):
         changed = None if domain.fixed else _VARIANTS[kind](tensor, domain, generator)
-        if changed is None or not all(bound.isfinite() for bound in changed.aminmax()):
+        if changed is None or not all(map(math.isfinite, changed.aminmax())):
             varied.append(tensor)  # it overflowed, or the draw holds infinities of its own
         else:
             varied.append(_keeping_structure(changed, tensor, domain))
@@ -82,10 +83,15 @@ def blend(base: Tensor, other: Tensor, weight: float, domain: Domain) -> Tensor:
     """New values from two draws. A convex mixture stays inside any bounds that both respect."""
     if domain.fixed or base.shape != other.shape:
         return base
-    return torch.lerp(base, other, weight).masked_fill_(base == 0, 0)
+    return _keeping_zeros(torch.lerp(base, other, weight), base)
 
 
 def _keeping_structure(varied: Tensor, original: Tensor, domain: Domain) -> Tensor:
     if domain.symmetric:
         varied.copy_(varied / 2 + varied.mT / 2)
-    return varied.masked_fill_(original == 0, 0)
+    return _keeping_zeros(varied, original)
+
+
+def _keeping_zeros(varied: Tensor, original: Tensor) -> Tensor:
+    # Not masked_fill_, whose code takes a tenth of a second to load onto the GPU.
+    return torch.where(original == 0, original, varied, out=varied)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 Outputs = dict[str, Tensor]  # by path, such as "output[0]"
+_ONE_THREAD_ELEMENTS = 1 << 15  # for more, torch wakes threads that would disturb the timing
 
 
 class NotPlainTensor(Exception):
@@ -111,8 +112,8 @@ def sample(tensor: Tensor, count: int) -> Tensor:
     if size <= count:
         return tensor.detach().reshape(-1)
     # Golden-ratio steps fall in with no row length.
-    steps = torch.arange(count, dtype=torch.float64, device=tensor.device) * 0.6180339887498949
-    places = (steps.frac() * size).long()
+    steps = torch.arange(count, dtype=torch.float64, device="cpu") * 0.6180339887498949
+    places = (steps.frac() * size).long().to(tensor.device)
     if tensor.element_size() == 1:  # take() lacks the 8-bit float types
         return torch.take(tensor.detach().view(torch.uint8), places).view(tensor.dtype)
     return torch.take(tensor.detach(), places)
@@ -120,3 +121,12 @@ def sample(tensor: Tensor, count: int) -> Tensor:
 
 def byte_count(tensors: Any) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+
+def on_cpu_if_small(tensor: Tensor) -> Tensor:
+    """On a GPU, each kind of operator takes some 20 ms to load, while the GPU is held."""
+    return tensor.cpu() if tensor.numel() <= _ONE_THREAD_ELEMENTS else tensor
+
+
+def largest(tensor: Tensor) -> float:
+    return float(tensor.aminmax().max)  # which the variants load anyway, unlike max()

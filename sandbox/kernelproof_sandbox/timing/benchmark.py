@@ -12,8 +12,9 @@ from kernelproof_sandbox.timing import throughput
 from kernelproof_sandbox.timing.baseline import Baseline
 from kernelproof_sandbox.timing.coverage import coverage
 from kernelproof_sandbox.timing.gpu_state import GpuState
-from kernelproof_sandbox.timing.rounds import MIN_ROUNDS, Rounds
+from kernelproof_sandbox.timing.rounds import Rounds
 from kernelproof_sandbox.timing.statistics import Round, estimate, outcome
+from kernelproof_sandbox.timing.stopping import MIN_ROUNDS
 
 _TRACES = 3
 _SAMPLES_KEPT = 100

@@ -19,16 +19,13 @@ from kernelproof_sandbox.judge.problem import Case, Shape, blaming_problem
 from kernelproof_sandbox.timing.baseline import Baseline
 from kernelproof_sandbox.timing.gpu_state import GpuState
 from kernelproof_sandbox.timing.inputs import TimedInputs
-from kernelproof_sandbox.timing.statistics import Round, estimate, rough_speedup
+from kernelproof_sandbox.timing.statistics import Round
+from kernelproof_sandbox.timing.stopping import is_settled
 
-MIN_ROUNDS = 8
 _FEWEST_ROUNDS = 3  # for a kernel too slow for more
 _MAX_ROUNDS = 400
-_SETTLED = 0.006
-_BUDGET_S = 2.0
-_CLOSE_RACE, _CLOSE_RACE_BUDGET_S = 0.1, 5.0  # here a percent decides which is faster
 _MAX_CALLS, _ROUND_MS, _ROUND_BYTES = 24, 12.0, 2 << 30
-_ALWAYS_VERIFIED_ROUNDS, _LATER_VERIFIED_SHARE = 12, 0.25
+_ALWAYS_VERIFIED_ROUNDS, _LATER_VERIFIED_SHARE = 20, 0.25
 _MESSAGING_S = 0.003  # a generous allowance for one request and its answer
 
 
@@ -62,13 +59,7 @@ class Rounds:
         spared_s = max(self._spared_s, 8 * candidate.slowest_call_s)
         if count >= _MAX_ROUNDS or candidate.time_left_s < spared_s:
             return True
-        if count >= MIN_ROUNDS and elapsed_s > _BUDGET_S:
-            close = abs(rough_speedup(self.kept + self.throttled) - 1) < _CLOSE_RACE
-            if not close or elapsed_s > _CLOSE_RACE_BUDGET_S:
-                return True
-        # An estimate costs more as rounds add up, so it is made ever more rarely.
-        due = len(self.kept) >= MIN_ROUNDS and len(self.kept).bit_count() <= 2
-        return due and estimate(self.kept).noise <= _SETTLED
+        return is_settled(self.kept, len(self.throttled), elapsed_s, self._bench.options.timing_s)
 
     def _calls_per_round(self, single: Round) -> int:
         by_time = _ROUND_MS / max(*single.kernel_ms, *single.reference_ms, 1e-3)

@@ -56,7 +56,7 @@ def estimate(rounds: list[Round]) -> Estimate:
 
 def rough_speedup(rounds: list[Round]) -> float:
     """Cheap enough to ask after every round."""
-    return median(each.reference_ms[-1] / max(each.kernel_ms[-1], 1e-6) for each in rounds)
+    return median(max(r.reference_ms[-1], 1e-6) / max(r.kernel_ms[-1], 1e-6) for r in rounds)
 
 
 def outcome(low: float, high: float) -> Literal["faster", "slower", "no_difference"]:

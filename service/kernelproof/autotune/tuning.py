@@ -23,6 +23,7 @@ from kernelproof_sandbox.protocol import (
 
 _CAUSE_LIMIT = 200
 _MAX_FINALISTS = 3
+_TIMING_S = 2.0  # variants race each other closely, however far they are from the reference
 _HOPELESS = {"reference_failed", "no_gpu", "no_isolation", "toolchain"}  # for every variant alike
 
 
@@ -104,7 +105,8 @@ class Tuning:
     def _run(self, point: Point, job: Job) -> Result:
         kernel_code, files = self._template.fill(self._choice(point))
         job = replace(job, tool="run_benchmark", kernel_code=kernel_code, files=files, search=None)
-        return self._executor.run(job, lambda *_: None, self._cancel)
+        options = replace(job.options, timing_s=max(job.options.timing_s, _TIMING_S))
+        return self._executor.run(replace(job, options=options), lambda *_: None, self._cancel)
 
     def _ranked(self) -> list[Point]:
         """By speed-up, which pairs each time with the reference's under the same load."""
