@@ -40,6 +40,11 @@ REGIONS = [
     (mask_of((5, 9), (ALL, slice(1, None))), "other", "at indices 1 to 8 of dimension 1"),
     (mask_of((3, 20), (ALL, slice(1, None, 2))), "other", "at indices 1, 3, ... 19 of dimension 1"),
     (flat_mask((9, 15), slice(3, None, 4)), "other", "at index 3 of every 4 in memory order"),
+    (
+        mask_of((3, 259), (ALL, torch.arange(259) % 64 >= 16)),
+        "other",
+        "at indices 16 to 63 of every 64 of dimension 1",
+    ),
 ]
 
 

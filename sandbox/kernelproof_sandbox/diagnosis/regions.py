@@ -12,6 +12,7 @@ from kernelproof_sandbox.harness.nearby import nearby
 _DENSE = 0.45  # after a ReLU or a mask, half of a faulty region is right by chance
 _TILE = 4  # tiles and vectors are multiples of this
 _PERIODS = (2, 3, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+_FEWEST_TILES = 4
 _MAX_LISTED = 4
 _CHANCE = 1e-4
 _MOST = 0.9  # a range that covers more says something only if it is full
@@ -58,7 +59,7 @@ def _box(mask: Tensor) -> Region | None:
         indices = _count_along(mask, dimension).nonzero().flatten()
         size *= len(indices)
         if len(indices) < length:
-            if (text := _indices(indices)) is None:
+            if (text := _indices(indices) or _in_every_tile(indices, length)) is None:
                 return None
             parts.append(f"{text} of dimension {dimension}")
             kinds.append(_kind(indices, length, leading=math.prod(mask.shape[:dimension]) == 1))
@@ -134,6 +135,15 @@ def _indices(indices: Tensor) -> str | None:
     second = int(indices[1])
     evenly_spaced = (indices.diff() == second - first).all()
     return f"indices {first}, {second}, ... {last}" if evenly_spaced else None
+
+
+def _in_every_tile(indices: Tensor, length: int) -> str | None:
+    """Where no tile divides the rows, memory order shows no stride."""
+    for period in (period for period in _PERIODS if length >= _FEWEST_TILES * period):
+        places = (indices % period).unique()
+        if length // period * len(places) + int((places < length % period).sum()) == len(indices):
+            return (text := _indices(places)) and f"{text} of every {period}"
+    return None
 
 
 def _kind(indices: Tensor, length: int, leading: bool) -> Kind:
