@@ -44,7 +44,7 @@ extension = load_inline(
     name="distances",
     {sources},
     functions=["distances"],
-    {flags}=["-O2"],
+    {flags},
 )
 
 
@@ -67,7 +67,8 @@ class Step:
 
 def _cpp(code: str, before: str = "") -> str:
     call = f"{before}fill{_ARGUMENTS}"
-    return _FILE.format(code=code, call=call, sources="cpp_sources=SOURCE", flags="extra_cflags")
+    flags = 'extra_cflags=["-O2"]'
+    return _FILE.format(code=code, call=call, sources="cpp_sources=SOURCE", flags=flags)
 
 
 def _cuda(code: str, grid: str) -> str:
@@ -76,7 +77,7 @@ def _cuda(code: str, grid: str) -> str:
         'cpp_sources="torch::Tensor distances(torch::Tensor a, torch::Tensor b);",\n'
         "    cuda_sources=SOURCE"
     )
-    return _FILE.format(code=code, call=call, sources=sources, flags="extra_cuda_cflags")
+    return _FILE.format(code=code, call=call, sources=sources, flags='extra_cuda_cflags=["-O3"]')
 
 
 _CPP_PLAIN = """\

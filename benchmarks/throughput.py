@@ -7,11 +7,13 @@ KernelBench's evaluator runs in a sandbox with torch already imported, and needs
 rows also run with C++ kernels on a CPU. A second run carries on from --results.
 """
 
+import argparse
 import contextlib
 import os
 import statistics
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -27,6 +29,13 @@ from kernelproof_sandbox.isolation.forkserver import ForkServer
 from kernelproof_sandbox.worker import gpus, leases
 
 Sources = tuple[str, str]  # kernel and reference
+Lone = Callable[..., dict[str, Any]]
+
+_SMALL_TRIALS: dict[str, dict[str, Any]] = {
+    "run_correctness": {"tool": "run_correctness"},
+    "run_benchmark": {},
+    "run_benchmark with timing_s=0.2": {"timing_s": 0.2},
+}
 
 _EVALUATE = """
 import importlib.util, json, os, sys, time, unittest.mock, torch.utils.cpp_extension
@@ -51,10 +60,16 @@ def sources_of(pair: Path) -> Sources:
     return (pair / "kernel.py").read_text(), (pair / "reference.py").read_text()
 
 
+def prepare_headers(client: httpx.Client, pair: Path) -> None:
+    """Unusual flags or includes need a header of their own, once for each machine."""
+    request = dict(zip(("kernel_code", "reference_code"), sources_of(pair), strict=True))
+    client.post("/v1/tools/run_compile", json=request).raise_for_status()
+
+
 def trial(
-    client: httpx.Client, sources: Sources, tool: str = "run_benchmark", build: str = "auto"
+    client: httpx.Client, sources: Sources, tool: str = "run_benchmark", **options: Any
 ) -> dict[str, Any]:
-    request = {"kernel_code": never_seen(sources[0]), "reference_code": sources[1], "build": build}
+    request = {"kernel_code": never_seen(sources[0]), "reference_code": sources[1], **options}
     start = time.monotonic()
     answer = client.post(f"/v1/tools/{tool}", json=request, timeout=3600).raise_for_status().json()
     return {
@@ -64,6 +79,24 @@ def trial(
         "summary": answer["summary"][:300],
         "build": answer["build"],
     }
+
+
+def lone_trial(
+    client: httpx.Client, devices: list[str], sources: Sources, **how: Any
+) -> dict[str, Any]:
+    """Also says how long it kept the lock that gives it a device."""
+    held, done = [0.0], threading.Event()
+
+    def watch() -> None:
+        last = time.monotonic()
+        while not done.wait(0.005):
+            before, last = last, time.monotonic()
+            held[0] += (last - before) * any(map(leases.is_held, devices))
+
+    threading.Thread(target=watch, daemon=True).start()
+    row = trial(client, sources, **how)
+    done.set()
+    return row | {"held_s": held[0]}
 
 
 def by_kernelbench(server: ForkServer, checkout: Path, pair: Path, gpu: str | None) -> Any:
@@ -95,21 +128,54 @@ def per_hour(client: httpx.Client, kernels: list[Sources], count: int, **how: st
     return 3600 * good / (time.monotonic() - start)
 
 
-def held_s(client: httpx.Client, sources: Sources, tool: str, devices: list[str]) -> float:
-    """How long a trial keeps the lock that gives it a device."""
-    held, done = [0.0], threading.Event()
+def measure_sample(lone: Lone, options: argparse.Namespace, results: Results) -> dict[Path, float]:
+    def row(pair: Path) -> dict[str, Any]:
+        return results.once(pair.name, "ours", partial(lone, sources_of(pair)))
 
-    def watch() -> None:
-        last = time.monotonic()
-        while not done.wait(0.005):
-            before, last = last, time.monotonic()
-            held[0] += (last - before) * any(map(leases.is_held, devices))
+    pairs = list(sample(options.pairs, lambda pair: row(pair)["timed"], options.sample))
+    if not pairs:
+        raise SystemExit("No kernel of the folder is correct and timed on this machine.")
+    figures = [(r["seconds"], r["build"]["seconds"], r["held_s"]) for r in map(row, pairs)]
+    whole, build, held = map(statistics.median, zip(*figures, strict=True))
+    print(f"Medians of {len(pairs)}: {whole:.1f} s; build {build:.1f} s; device held {held:.1f} s")
+    return {pair: row(pair)["seconds"] for pair in pairs}
 
-    threading.Thread(target=watch, daemon=True).start()
-    row = trial(client, sources, tool)
-    done.set()
-    assert row["verdict"] == "correct", row
-    return held[0]
+
+def measure_holds(lone: Lone, results: Results) -> None:
+    problem = builtin_problems()["add_one"]
+    for name, how in _SMALL_TRIALS.items():
+        small = partial(lone, (problem.kernel_code, problem.reference_code), **how)
+        rows = [results.once(str(n), f"held, {name}", small) for n in range(3)]
+        assert all(row["verdict"] == "correct" for row in rows), rows
+        held = statistics.median(row["held_s"] for row in rows)
+        print(f"A small {name} holds the GPU for {held:.2f} s")
+
+
+def measure_kernelbench(
+    ours: dict[Path, float], gpu: str | None, options: argparse.Namespace, results: Results
+) -> None:
+    with contextlib.closing(ForkServer()) as server, ThreadPoolExecutor(options.jobs) as pool:
+
+        def ratio(pair: Path) -> float | None:
+            evaluate = partial(by_kernelbench, server, options.kernelbench, pair, gpu)
+            theirs = results.once(pair.name, "kernelbench", evaluate)
+            return theirs["seconds"] / ours[pair] if theirs["correct"] else None
+
+        ratios = list(filter(None, pool.map(ratio, ours)))
+    print(f"Against KernelBench, median of {len(ratios)}: {statistics.median(ratios):.1f}x")
+
+
+def measure_bursts(
+    client: httpx.Client, kernels: list[Sources], options: argparse.Namespace, results: Results
+) -> None:
+    def rate(name: str, count: int, **how: str) -> float:
+        return results.once(name, "per hour", partial(per_hour, client, kernels, count, **how))
+
+    # Stock's trials could come no faster than its builds.
+    stock = rate("stock", options.stock_burst, tool="run_compile", build="stock")
+    for name, tool in (("builds", "run_compile"), ("trials", "run_benchmark")):
+        ours = rate(name, options.burst, tool=tool)
+        print(f"{ours:.0f} {name} an hour, against {stock:.0f} stock builds: {ours / stock:.1f}x")
 
 
 def main() -> None:
@@ -117,53 +183,21 @@ def main() -> None:
     parser.add_argument("--kernelbench", type=Path, help="a checkout; without one, no such row")
     parser.add_argument("--jobs", type=int, default=1, help="KernelBench evaluations side by side")
     parser.add_argument("--sample", type=int, default=SAMPLE_SIZE)
-    parser.add_argument("--burst", type=int, default=64)
+    parser.add_argument("--burst", type=int, default=64, help="0 leaves the bursts out")
     parser.add_argument("--stock-burst", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
     results, uuids = Results(options.results), [gpu.uuid for gpu in gpus.find_gpus()]
     with warm_service() as client:
-
-        def is_timed(pair: Path) -> bool:  # this also prepares any header that its flags need
-            return results.once(pair.name, "first", partial(trial, client, sources_of(pair)))[
-                "timed"
-            ]
-
-        pairs = list(sample(options.pairs, is_timed, options.sample))
-        if not pairs:
-            parser.error("no kernel of the folder is correct and timed on this machine")
-        kernels = [sources_of(pair) for pair in pairs]
-        for pair, sources in zip(pairs, kernels, strict=True):
-            results.once(pair.name, "ours", partial(trial, client, sources))
-        ours = {pair.name: results.all("ours")[pair.name]["seconds"] for pair in pairs}
-        print(f"run_benchmark, median of {len(ours)}: {statistics.median(ours.values()):.1f} s")
-
-        problem = builtin_problems()["add_one"]
-        small = (problem.kernel_code, problem.reference_code) if uuids else kernels[0]
-        for tool in ("run_correctness", "run_benchmark")[not uuids :]:  # a CPU is held only to time
-            hold = partial(held_s, client, small, tool, uuids or ["cpu"])
-            holds = [results.once(str(n), f"held by {tool}", hold) for n in range(3)]
-            print(f"A small {tool} holds its device for {statistics.median(holds):.2f} s")
-
-        def rate(name: str, count: int, **how: str) -> float:
-            return results.once(name, "per hour", partial(per_hour, client, kernels, count, **how))
-
-        builds = rate("builds", options.burst, tool="run_compile")
-        trials = rate("trials", options.burst, tool="run_benchmark")
-        print(f"An hour, with {options.burst} at once: {builds:.0f} builds or {trials:.0f} trials")
-        if options.stock_burst:  # stock's trials could come no faster than its builds
-            stock = rate("stock", options.stock_burst, tool="run_compile", build="stock")
-            print(f"Against {stock:.0f} stock builds: {builds / stock:.1f}x, {trials / stock:.1f}x")
-    if options.kernelbench:
-        with contextlib.closing(ForkServer()) as server, ThreadPoolExecutor(options.jobs) as pool:
-
-            def ratio(pair: Path) -> float | None:
-                gpu = next(iter(uuids), None)
-                evaluate = partial(by_kernelbench, server, options.kernelbench, pair, gpu)
-                theirs = results.once(pair.name, "kernelbench", evaluate)
-                return theirs["seconds"] / ours[pair.name] if theirs["correct"] else None
-
-            ratios = list(filter(None, pool.map(ratio, pairs)))
-        print(f"Against KernelBench, median of {len(ratios)}: {statistics.median(ratios):.1f}x")
+        with ThreadPoolExecutor(options.stock_burst) as pool:
+            list(pool.map(partial(prepare_headers, client), options.pairs))
+        lone = partial(lone_trial, client, uuids or ["cpu"])
+        ours = measure_sample(lone, options, results)
+        if uuids:
+            measure_holds(lone, results)
+        if options.kernelbench:
+            measure_kernelbench(ours, next(iter(uuids), None), options, results)
+        if options.burst:
+            measure_bursts(client, list(map(sources_of, ours)), options, results)
 
 
 if __name__ == "__main__":
