@@ -109,9 +109,9 @@ class Options:
         Field(description="TF32 while timing. default is PyTorch's: convolutions only."),
     ] = "default"
     timing_s: Annotated[
-        float,
-        Field(ge=0, le=10, description="Least time spent timing. More narrows the interval."),
-    ] = 0.25
+        float | None,
+        Field(gt=0, le=10, description="Seconds to time for. By default more in a closer race."),
+    ] = None
     build: Annotated[
         Literal["auto", "stock"],
         Field(description="auto takes the fast split build where it can; stock is load_inline's."),

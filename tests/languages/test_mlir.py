@@ -80,6 +80,7 @@ def test_a_gpu_times_the_example(submit):
         pytest.skip(result.summary)
 
     assert result.verdict == "correct", result.summary
+    print(result.benchmark.kernel_ms, "ms against", result.benchmark.reference_ms)
     assert result.benchmark.kernel_ms > 0 and result.custom_time_share > 0.9
     assert result.profile.launches[0].resources.registers > 0
 

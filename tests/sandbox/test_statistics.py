@@ -45,10 +45,10 @@ def test_times_of_zero_give_a_finite_interval():
     assert 0.98 < low < 1 < high < 1.02
 
 
-def timed(random, speedup, round_noise, least_s=0.25, round_s=0.025):
+def timed(random, speedup, round_noise, asked_s=None, round_s=0.025):
     """The estimate at which timing stops, and after how long."""
     rounds = simulated(random, 400, speedup, round_noise, 0.05)
-    count = next(n for n in range(1, 400) if is_settled(rounds[:n], 0, n * round_s, least_s))
+    count = next(n for n in range(1, 400) if is_settled(rounds[:n], 0, n * round_s, asked_s))
     return estimate(rounds[:count]), count * round_s
 
 
@@ -66,10 +66,11 @@ def test_noise_is_not_taken_for_a_clear_race():
     assert min(timed(random, 1, 0.15, round_s=0.1)[1] for _ in range(30)) > 5
 
 
-def test_timing_lasts_as_long_as_it_is_asked_to():
+@pytest.mark.parametrize(("speedup", "asked_s"), [(2, 7), (1, 0.3)])
+def test_timing_lasts_as_long_as_it_is_asked_to(speedup, asked_s):
     random = numpy.random.default_rng(4)
-    assert timed(random, 2, 0.1, least_s=7)[1] == pytest.approx(7, abs=0.05)
+    assert timed(random, speedup, 0.1, asked_s)[1] == pytest.approx(asked_s, abs=0.05)
 
 
 def test_rounds_that_are_all_throttled_end_too():
-    assert [is_settled([], 10, seconds, 0.25) for seconds in (1, 6)] == [False, True]
+    assert [is_settled([], 10, seconds, None) for seconds in (1, 6)] == [False, True]

@@ -8,15 +8,15 @@ MIN_ROUNDS = 8
 _SETTLED = 0.006
 _PRECISE, _PRECISE_ROUNDS = 0.05, 10
 _CLOSE_RACE = 1.1
-_NOISY_S, _CLOSE_RACE_S = 2.0, 5.0
+_LEAST_S, _NOISY_S, _MOST_S = 0.25, 2.0, 5.0
 
 
-def is_settled(kept: list[Round], discarded: int, elapsed_s: float, least_s: float) -> bool:
-    if len(kept) + discarded >= MIN_ROUNDS and elapsed_s > max(least_s, _CLOSE_RACE_S):
+def is_settled(kept: list[Round], discarded: int, elapsed_s: float, asked_s: float | None) -> bool:
+    if len(kept) + discarded >= MIN_ROUNDS and elapsed_s > (asked_s or _MOST_S):
         return True
     if len(kept) < MIN_ROUNDS:
         return False
-    may_be_clear = elapsed_s > least_s and _lead(rough_speedup(kept)) > 0
+    may_be_clear = not asked_s and elapsed_s > _LEAST_S and _lead(rough_speedup(kept)) > 0
     # An estimate costs more as rounds add up, so it is made ever more rarely.
     if len(kept).bit_count() > 2 + may_be_clear:
         return False

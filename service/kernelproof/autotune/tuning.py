@@ -105,7 +105,7 @@ class Tuning:
     def _run(self, point: Point, job: Job) -> Result:
         kernel_code, files = self._template.fill(self._choice(point))
         job = replace(job, tool="run_benchmark", kernel_code=kernel_code, files=files, search=None)
-        options = replace(job.options, timing_s=max(job.options.timing_s, _TIMING_S))
+        options = replace(job.options, timing_s=job.options.timing_s or _TIMING_S)
         return self._executor.run(replace(job, options=options), lambda *_: None, self._cancel)
 
     def _ranked(self) -> list[Point]:
