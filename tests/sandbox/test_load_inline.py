@@ -84,6 +84,16 @@ def test_run_compile_runs_no_check(run_on_cpu, form, expected):
     assert (outcome(result), result.checks) == (expected, []), result.summary
 
 
+def test_no_model_is_made_to_look_for_builds_once_all_are_found(run_on_cpu):
+    flood = "while not isinstance(extension, type(torch)): print('x' * 100_000)"
+    at_import = f"{ADD}extension = {LOAD}"
+    result = run_on_cpu(kernel(CALL, flood, at_import), problem())
+    assert outcome(result) == ("correct",), result.summary
+    one_more = f"{at_import}\ndef later(): return {LOAD}"
+    result = run_on_cpu(kernel(CALL, flood, one_more), problem())
+    assert outcome(result) == ("runtime_error", "resource_limit"), result.summary
+
+
 def test_min_custom_share(run_on_cpu):
     top = f"{ADD}extension = {LOAD}"
     large = problem(draw="torch.randn(512, 512)")

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from kernelproof_sandbox.build.request import BuildRequest
 from kernelproof_sandbox.channel import Channel
 
 Function = Callable[..., Any]
+_BUILD_CALL = re.compile(r"\bload(?:_inline)?\(")
 
 
 class BuildFailed(RuntimeError):
@@ -56,6 +58,11 @@ class Extensions:
         self._wrap = wrap
         self._on_load = on_load
         self._loaded: dict[str, ModuleType | str] = {}
+        self._unbuilt = 0
+
+    def has_found_all(self, source: str) -> bool:
+        """Whether as many builds await the worker as the source has calls that ask for one."""
+        return self._unbuilt >= max(len(_BUILD_CALL.findall(source)), 1)
 
     def install(self) -> None:
         def load_inline(*args: Any, **kwargs: Any) -> Any:
@@ -72,6 +79,7 @@ class Extensions:
         if "error" in answer:
             raise BuildFailed(f"Error building extension '{request.name}': {answer['error']}")
         if "library" not in answer:
+            self._unbuilt += 1
             return _Unbuilt()
         library = answer["library"]
         if library not in self._loaded:

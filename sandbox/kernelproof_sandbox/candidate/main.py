@@ -29,6 +29,8 @@ def first_pass(worker: Channel) -> None:
     error: BaseException | None = None
     try:
         kernel.load(problem.load)
+        if kernel.host.extensions.has_found_all(kernel.setup.submission.kernel_code):
+            raise NotBuiltYet  # drawing large weights would keep the builds waiting for seconds
         kernel.construct(problem.construct, {})
         for call in problem.calls:
             rehearse(kernel, call)
