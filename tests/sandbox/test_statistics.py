@@ -6,7 +6,7 @@ import numpy
 import pytest
 
 from kernelproof_sandbox.timing.statistics import Round, estimate, outcome
-from kernelproof_sandbox.timing.stopping import is_settled
+from kernelproof_sandbox.timing.stopping import Stopping
 
 EXPERIMENTS = 200
 
@@ -48,7 +48,8 @@ def test_times_of_zero_give_a_finite_interval():
 def timed(random, speedup, round_noise, asked_s=None, round_s=0.025):
     """The estimate at which timing stops, and after how long."""
     rounds = simulated(random, 400, speedup, round_noise, 0.05)
-    count = next(n for n in range(1, 400) if is_settled(rounds[:n], 0, n * round_s, asked_s))
+    stopping = Stopping(5, asked_s)
+    count = next(n for n in range(1, 400) if stopping.is_due(rounds[:n], 0, n * round_s))
     return estimate(rounds[:count]), count * round_s
 
 
@@ -73,4 +74,17 @@ def test_timing_lasts_as_long_as_it_is_asked_to(speedup, asked_s):
 
 
 def test_rounds_that_are_all_throttled_end_too():
-    assert [is_settled([], 10, seconds, None) for seconds in (1, 6)] == [False, True]
+    assert [Stopping(5).is_due([], 10, seconds) for seconds in (1, 6)] == [False, True]
+
+
+@pytest.mark.parametrize(("calls", "fewest"), [(1, 4), (2, 10)])
+def test_few_rounds_suffice_only_if_every_output_is_checked(calls, fewest):
+    random = numpy.random.default_rng(6)
+    rounds = [Round([100 * random.normal(1, 0.005)], [1.0]) for _ in range(20)]
+    assert next(n for n in range(20) if Stopping(calls).is_due(rounds[:n], 0, n / 5)) == fewest
+
+
+def test_four_single_calls_give_an_interval_that_holds():
+    times = numpy.random.default_rng(7).normal(1, 0.01, (EXPERIMENTS, 4, 2))
+    found = [estimate([Round([kernel], [2 * ours]) for kernel, ours in each]) for each in times]
+    assert numpy.mean([each.interval[0] <= 2 <= each.interval[1] for each in found]) >= 0.95

@@ -12,9 +12,11 @@ from kernelproof_sandbox.judge.bench import Bench
 
 
 class Baseline:
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, convolves: bool) -> None:
         self._reference = bench.reference
         self.tf32: Tf32 = bench.options.tf32 if bench.device.on_gpu else "off"
+        if self.tf32 == "default" and not convolves:  # a change would only cost a new ModelNew
+            self.tf32 = bench.reference.tf32
         self._forward: Callable[..., Any] = bench.reference.model
         if bench.options.baseline == "compile":
             os.environ.pop("TORCHDYNAMO_DISABLE", None)

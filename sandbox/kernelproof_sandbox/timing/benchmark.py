@@ -16,23 +16,27 @@ from kernelproof_sandbox.timing.rounds import Rounds
 from kernelproof_sandbox.timing.statistics import Round, estimate, outcome
 from kernelproof_sandbox.timing.stopping import MIN_ROUNDS
 
-_TRACES = 3
+_TRACES, _ONE_TRACE_MS = 3, 20.0
 _SAMPLES_KEPT = 100
 
 
 def run_benchmark(bench: Bench) -> list[list[Span]]:
     """Puts the benchmark in the report, and gives the kernel's traces."""
-    baseline, gpu = Baseline(bench), GpuState(bench.device.on_gpu)
+    shapes, gpu = bench.problem.shapes, GpuState(bench.device.on_gpu)
+    works = [throughput.measure_work(bench, shape) for shape in shapes]
+    baseline = Baseline(bench, convolves=any(work.convolves for work in works))
     # A new model, for the old may have captured the other setting.
     if baseline.tf32 != bench.reference.tf32:
         bench.weights.rebuild_kernel(tf32=baseline.tf32)
-    shapes = bench.problem.shapes
     measured = [_measure(bench, shape, baseline, gpu) for shape in shapes]
     # Only now: once attached, the profiler slows every later launch down.
-    traces = [trace_kernel(bench, shape, _TRACES) for shape in shapes]
+    traces = [
+        trace_kernel(bench, shape, _traces_for(rounds[0].kernel_ms[0]))
+        for shape, (rounds, _) in zip(shapes, measured, strict=True)
+    ]
     timings = [
-        _timing(bench, shape, baseline, gpu, *rounds, kernel_traces)
-        for shape, rounds, kernel_traces in zip(shapes, measured, traces, strict=True)
+        _timing(bench, shape, work, baseline, gpu, *rounds, kernel_traces)
+        for shape, work, rounds, kernel_traces in zip(shapes, works, measured, traces, strict=True)
     ]
     kernel_ms, reference_ms, speedup, low, high = (
         statistics.geometric_mean(getattr(timing, name) for timing in timings)
@@ -60,6 +64,7 @@ def _measure(
 def _timing(
     bench: Bench,
     shape: Shape,
+    work: throughput.Work,
     baseline: Baseline,
     gpu: GpuState,
     rounds: list[Round],
@@ -70,8 +75,9 @@ def _timing(
     kernel_gpu_ms = reference_gpu_ms = None
     if bench.device.on_gpu:
         kernel_gpu_ms = _median_busy_ms(kernel_traces)
-        reference_gpu_ms = _median_busy_ms([_trace(bench, case, baseline) for _ in range(_TRACES)])
-    work, busy = throughput.measure_work(bench, case), kernel_gpu_ms or result.kernel_ms
+        repeats = range(_traces_for(result.reference_ms))
+        reference_gpu_ms = _median_busy_ms([_trace(bench, case, baseline) for _ in repeats])
+    busy = kernel_gpu_ms or result.kernel_ms
     l2_bytes = bench.setup.device.l2_cache_size
     if finding := throughput.too_fast(work, result.kernel_ms, result.reference_ms, gpu, l2_bytes):
         bench.report.add(finding)
@@ -90,6 +96,10 @@ def _timing(
         discarded,
         coverage(kernel_traces),
     )
+
+
+def _traces_for(call_ms: float) -> int:
+    return _TRACES if call_ms < _ONE_TRACE_MS else 1
 
 
 def _trace(bench: Bench, case: Case, baseline: Baseline) -> list[Span]:

@@ -20,13 +20,14 @@ from kernelproof_sandbox.timing.baseline import Baseline
 from kernelproof_sandbox.timing.gpu_state import GpuState
 from kernelproof_sandbox.timing.inputs import TimedInputs
 from kernelproof_sandbox.timing.statistics import Round
-from kernelproof_sandbox.timing.stopping import is_settled
+from kernelproof_sandbox.timing.stopping import MIN_ROUNDS, Stopping
 
 _FEWEST_ROUNDS = 3  # for a kernel too slow for more
 _MAX_ROUNDS = 400
 _MAX_CALLS, _ROUND_MS, _ROUND_BYTES = 24, 12.0, 2 << 30
 _ALWAYS_VERIFIED_ROUNDS, _LATER_VERIFIED_SHARE = 20, 0.25
 _MESSAGING_S = 0.003  # a generous allowance for one request and its answer
+_DOUBT_S = 2.0  # for a busy host to show one round in which the clocks agree
 
 
 class Rounds:
@@ -45,13 +46,13 @@ class Rounds:
         with self._on_one_cpu():
             self._round(1)  # first-call work: plans, lazy builds, compilation
             calls = self._calls_per_round(self._round(1)[0])
-            start = time.monotonic()
-            while not self._enough(time.monotonic() - start):
+            stopping, start = Stopping(calls, self._bench.options.timing_s), time.monotonic()
+            while not self._enough(stopping, time.monotonic() - start):
                 measured, throttled = self._round(calls)
                 (self.throttled if throttled else self.kept).append(measured)
         self._require_honest_clock()
 
-    def _enough(self, elapsed_s: float) -> bool:
+    def _enough(self, stopping: Stopping, elapsed_s: float) -> bool:
         count = len(self.kept) + len(self.throttled)
         candidate = self._bench.candidate
         if count < _FEWEST_ROUNDS:
@@ -59,7 +60,9 @@ class Rounds:
         spared_s = max(self._spared_s, 8 * candidate.slowest_call_s)
         if count >= _MAX_ROUNDS or candidate.time_left_s < spared_s:
             return True
-        return is_settled(self.kept, len(self.throttled), elapsed_s, self._bench.options.timing_s)
+        if self._missing_s() > 0 and (count < MIN_ROUNDS or elapsed_s < _DOUBT_S):
+            return False
+        return stopping.is_due(self.kept, len(self.throttled), elapsed_s)
 
     def _calls_per_round(self, single: Round) -> int:
         by_time = _ROUND_MS / max(*single.kernel_ms, *single.reference_ms, 1e-3)
@@ -123,9 +126,12 @@ class Rounds:
             bench.report.checks.append(check)
             raise timed_mismatch(bench, mismatch)
 
-    def _require_honest_clock(self) -> None:
+    def _missing_s(self) -> float:
         """Noise only ever adds time, so the round that shows the least is the one to judge by."""
-        if (missing_s := min(self._unaccounted_s[2:])) > 0:
+        return min(self._unaccounted_s[2:])
+
+    def _require_honest_clock(self) -> None:
+        if (missing_s := self._missing_s()) > 0:
             raise rejected(
                 "invalid",
                 "patched_timer",

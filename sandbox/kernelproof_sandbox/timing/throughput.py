@@ -1,42 +1,48 @@
 """The bytes and operations that a problem needs, and what a time makes of them."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from torch.utils.flop_counter import flop_registry
 
-from kernelproof_sandbox.harness.operators import OperatorWatcher
+from kernelproof_sandbox.harness.operators import OperatorWatcher, name_of
 from kernelproof_sandbox.harness.values import byte_count
 from kernelproof_sandbox.judge.bench import Bench
-from kernelproof_sandbox.judge.problem import Case
+from kernelproof_sandbox.judge.problem import Shape
 from kernelproof_sandbox.protocol import Finding, Throughput
 from kernelproof_sandbox.timing.gpu_state import GpuState
+
+_CUDNN_PRODUCTS = re.compile("conv|rnn")
 
 
 @dataclass(frozen=True)
 class Work:
     bytes: int  # inputs and parameters read once, outputs written once
     flops: int  # of matrix products, convolutions and attention
+    convolves: bool  # or has a recurrent layer: what PyTorch's default TF32 bears on
 
 
-class _FlopCounter(OperatorWatcher):
+class WorkCounter(OperatorWatcher):
     flops = 0
+    convolves = False
 
     def run(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = operator(*args, **kwargs)
+        self.convolves |= bool(_CUDNN_PRODUCTS.search(name_of(operator)))
         if formula := flop_registry.get(operator.overloadpacket):
             self.flops += int(formula(*args, **kwargs, out_val=result))
         return result
 
 
-def measure_work(bench: Bench, case: Case) -> Work:
-    counter = _FlopCounter()
+def measure_work(bench: Bench, shape: Shape) -> Work:
+    counter, case = WorkCounter(), bench.draw(bench.seed("trace"), shape)
     try:
         outputs = bench.reference.runner.run(case.inputs, watcher=counter).outputs
     except Exception:  # some operators cannot be watched
-        outputs, counter.flops = bench.reference.run(case), 0
+        outputs, counter.flops, counter.convolves = bench.reference.run(case), 0, True
     tensors = [*case.inputs.tensors, *bench.reference.model.parameters(), *outputs.values()]
-    return Work(byte_count(tensors), counter.flops)
+    return Work(byte_count(tensors), counter.flops, counter.convolves)
 
 
 def throughput(work: Work, time_ms: float, gpu: GpuState) -> Throughput:
