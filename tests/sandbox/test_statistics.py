@@ -79,8 +79,7 @@ def test_rounds_that_are_all_throttled_end_too():
 
 @pytest.mark.parametrize(("calls", "fewest"), [(1, 4), (2, 10)])
 def test_few_rounds_suffice_only_if_every_output_is_checked(calls, fewest):
-    random = numpy.random.default_rng(6)
-    rounds = [Round([100 * random.normal(1, 0.005)], [1.0]) for _ in range(20)]
+    rounds = [Round([100.0 + n % 3], [1.0]) for n in range(20)]
     assert next(n for n in range(20) if Stopping(calls).is_due(rounds[:n], 0, n / 5)) == fewest
 
 
