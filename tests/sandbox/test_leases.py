@@ -53,6 +53,31 @@ def test_a_name_has_one_holder_at_a_time():
         assert list(pool.map(hold, range(48))) == [True] * 48
 
 
+def test_waiters_take_turns_and_keep_nobody_from_another_name(at_once):
+    order, is_waiting = [], threading.Semaphore(0)
+
+    class Announcing(threading.Event):
+        announced = False
+
+        def wait(self, timeout):
+            if not self.announced:
+                self.announced = True
+                is_waiting.release()
+            return super().wait(timeout)
+
+    def hold(number):
+        with lease("a", Announcing()):
+            order.append(number)
+
+    with ThreadPoolExecutor(8) as pool, lease("a", NEVER):
+        for number in range(8):
+            pool.submit(hold, number)
+            is_waiting.acquire()
+        with lease("ab", at_once) as other:
+            assert other == "b"
+    assert order == list(range(8))
+
+
 def test_a_lease_binds_other_processes_and_ends_with_its_own(at_once):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", HOLDER], text=True, **pipes) as holder:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from kernelproof_sandbox.protocol import Cancelled
 
 _POLL_S = 0.01
+_waiting: dict[object, Sequence[str]] = {}  # this process's, the longest waiting first
 
 
 @contextlib.contextmanager
@@ -19,10 +21,22 @@ def lease(names: Sequence[str], cancel: threading.Event) -> Iterator[str]:
         files = {name: _open_lock(name) for name in names}
         for descriptor in files.values():
             stack.callback(os.close, descriptor)
-        while (held := next((name for name in names if _try_lock(files[name])), None)) is None:
+        yield _wait_in_turn(files, cancel)
+
+
+def _wait_in_turn(files: dict[str, int], cancel: threading.Event) -> str:
+    _waiting[ticket := object()] = list(files)
+    try:
+        while True:
+            ahead = itertools.takewhile(lambda each: each[0] is not ticket, _waiting.copy().items())
+            claimed = {name for _, names in ahead for name in names}
+            for name, descriptor in files.items():
+                if name not in claimed and _try_lock(descriptor):
+                    return name
             if cancel.wait(_POLL_S):
                 raise Cancelled
-        yield held
+    finally:
+        del _waiting[ticket]
 
 
 def is_held(name: str) -> bool:
