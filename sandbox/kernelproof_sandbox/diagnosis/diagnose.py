@@ -9,6 +9,7 @@ from kernelproof_sandbox.diagnosis.evidence import Evidence, OutOfTime
 from kernelproof_sandbox.diagnosis.nondeterminism import nondeterminism
 from kernelproof_sandbox.diagnosis.patterns import error_pattern
 from kernelproof_sandbox.diagnosis.stages import diverging_stage
+from kernelproof_sandbox.diagnosis.transposed import transposed_parameters
 from kernelproof_sandbox.diagnosis.unread import unread_input
 from kernelproof_sandbox.diagnosis.unused import unused_parameters
 from kernelproof_sandbox.diagnosis.unwritten import unwritten_memory
@@ -23,13 +24,14 @@ Diagnosis = Callable[[Evidence], Iterator[Finding]]
 # Causes come before symptoms. Each sees what those before it found.
 _DIAGNOSES: tuple[Diagnosis, ...] = (
     unwritten_memory,
+    transposed_parameters,
     unused_parameters,
     nondeterminism,
     unread_input,
     diverging_stage,
 )
 # With one of these the values are garbage, and their pattern means nothing.
-_EXPLAIN_THE_VALUES = {"race", "unwritten_memory", "nondeterministic"}
+_EXPLAIN_THE_VALUES = {"race", "unwritten_memory", "nondeterministic", "transposed_parameter"}
 
 
 def diagnose(bench: Bench, mismatch: Mismatch) -> Concluded:

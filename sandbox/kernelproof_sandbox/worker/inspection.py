@@ -37,6 +37,7 @@ _ALL_CHECKERS = ("memcheck", "racecheck", "synccheck")
 _EXPLAINED = (
     "unwritten_memory",
     "unused_parameter",
+    "transposed_parameter",
     "permuted_output",
     "constant_factor",
     "constant_offset",
