@@ -128,7 +128,7 @@ def _from_counters(name: str, counters: Counters) -> Iterator[_Lead]:
         )
     elif memory >= max(compute, _SATURATED):
         limit = f"cache and shared-memory traffic: {name} is at {memory:.0%} of their peak"
-        change = f"Reuse values in {name}: tile, and compute several outputs a thread in registers."
+        change = f"Reuse values more in {name}: tiles, and more outputs a thread in registers."
     elif compute >= _SATURATED:
         limit = f"instruction throughput: {name} is at {compute:.0%} of its peak"
         change = f"Issue fewer instructions in {name}: vector loads, less index work, tensor cores."

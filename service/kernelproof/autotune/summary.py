@@ -15,16 +15,18 @@ def summarise(
     """`shown` is the best's second measurement or, without a best, one variant's own result."""
     correct = sum(variant.verdict == "correct" for variant in variants)
     tally = f"{len(variants)} variant{'s' * (len(variants) != 1)} tried, {correct} correct"
+    lead = ""
     if best:
         head = f"Best: {spelled(best.constants)} ({tally}).{_against(best, submitted)}"
-        head += " Measured again:"
+        lead = "Measured again. "
     elif shown.verdict == "correct":
         head = f"No best: the variants could not be timed here ({tally})."
     elif correct:
         head = f"No best: the fastest did not pass a second trial ({tally})."
     else:
-        head = f"No variant is correct ({tally}). One of them:"
-    rows = [head, shown.summary[:_RESULT_LIMIT]]
+        head = f"No variant is correct ({tally})."
+        lead = "One of them: "
+    rows = [head, lead + shown.summary[:_RESULT_LIMIT]]
     rows += [_row(variant)[:_ROW_LIMIT] for variant in variants[:_ROWS]]
     while len("\n".join(rows)) > SUMMARY_LIMIT - 50 and len(rows) > 2:
         rows.pop()
