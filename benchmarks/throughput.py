@@ -154,7 +154,8 @@ def measure_holds(lone: Lone, results: Results) -> None:
 def measure_kernelbench(
     ours: dict[Path, float], gpu: str | None, options: argparse.Namespace, results: Results
 ) -> None:
-    with contextlib.closing(ForkServer()) as server, ThreadPoolExecutor(options.jobs) as pool:
+    server = ForkServer(preload=("torch", "torch.utils.cpp_extension"))
+    with contextlib.closing(server), ThreadPoolExecutor(options.jobs) as pool:
 
         def ratio(pair: Path) -> float | None:
             evaluate = partial(by_kernelbench, server, options.kernelbench, pair, gpu)

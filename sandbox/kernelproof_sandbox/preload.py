@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import kernelproof_sandbox.build.confined
 import kernelproof_sandbox.candidate.main
 import kernelproof_sandbox.judge.input_forms
 import kernelproof_sandbox.judge.main  # noqa: F401

@@ -88,8 +88,7 @@ def test_a_build_cannot_include_a_file(run_trial, executor, cache_dir, folders, 
     assert "the-secret-row" not in repr(result)
 
 
-def test_a_machine_that_cannot_confine_runs_nothing(run_torch, cache_dir, tmp_path, monkeypatch):
-    monkeypatch.setattr("kernelproof_sandbox.worker.executor._PRELOAD", ())
+def test_a_machine_that_cannot_confine_runs_nothing(run_torch, cache_dir, tmp_path):
     code = kernel(top=f"open({str(tmp_path / 'ran')!r}, 'w')")
     with contextlib.closing(LocalExecutor(cache_dir, without=["namespaces", "landlock"])) as bare:
         result = run_torch(code, problem(), on=bare)

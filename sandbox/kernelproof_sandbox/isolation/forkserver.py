@@ -23,7 +23,7 @@ from kernelproof_sandbox.isolation.policy import ConfinementError, Ending, Kille
 from kernelproof_sandbox.protocol import Cancelled
 
 CANCEL_POLL_S = 0.05
-_PRELOAD = ("torch", "torch.utils.cpp_extension")
+_PRELOAD = ("kernelproof_sandbox.preload",)
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CC", "CXX")
 _END_TIMEOUT_S = 60
 _SPARES = 2  # a judge and a candidate start together

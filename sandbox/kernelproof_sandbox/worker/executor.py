@@ -37,7 +37,6 @@ from kernelproof_sandbox.worker.settings import WorkerSettings
 from kernelproof_sandbox.worker.trial import run_trial
 from kernelproof_sandbox.worker.trial_builds import TrialBuilds
 
-_PRELOAD = ("kernelproof_sandbox.preload",)
 _version_of = functools.cache(metadata.version)
 _log = logging.getLogger(__name__)
 
@@ -52,7 +51,7 @@ class LocalExecutor:
     ) -> None:
         """No sandbox sees the `hidden` paths. `without` leaves layers of isolation off."""
         self._settings = settings or WorkerSettings()
-        self._fork_server = ForkServer([cache_dir, *hidden], _PRELOAD, without, cache_dir)
+        self._fork_server = ForkServer([cache_dir, *hidden], without=without, cache_dir=cache_dir)
         self.builds = Builds(cache_dir, self._fork_server, limits=self._settings.limits)
         self._gpus = GpuPool()
         self._running: list[Job] = []
