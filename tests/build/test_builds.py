@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from kernelproof_sandbox.build.builds import Builds
+from kernelproof_sandbox.build.main_unit import compile_main
 from kernelproof_sandbox.build.recipes import Dialect, precompiled_header
 from kernelproof_sandbox.build.request import BuildRequest, SourceLine, Target
 from kernelproof_sandbox.build.session import Session
@@ -175,6 +176,13 @@ def test_an_error_does_not_wait_for_the_other_parts(cuda, build):
     assert (outcome.status, outcome.diagnostics[0].where) == ("failed", SourceLine("cuda", 1))
 
 
+def test_an_error_in_the_cpp_sources_saves_a_doubtful_kernel_the_stock_build(cuda, build):
+    source = "__managed__ int count; __global__ void k() { count++; }"
+    outcome = build(BuildRequest("m", ["int f() { return misspelt; }"], [source], with_cuda=True))
+    assert (outcome.status, outcome.path) == ("failed", "split")
+    assert outcome.diagnostics[0].where == SourceLine("cpp", 1)
+
+
 def test_gccs_header_comes_with_its_templates_instantiated(toolchain, cache_dir, fork_server):
     if toolchain.cxx.is_clang:
         pytest.skip("needs g++")
@@ -182,6 +190,17 @@ def test_gccs_header_comes_with_its_templates_instantiated(toolchain, cache_dir,
     recipe = precompiled_header(toolchain, toolchain.cxx, Dialect(toolchain.torch.standard))
     folder = session.prepare(recipe)
     assert (folder / "probe.o").exists(), (folder / "plugin.log").read_text()
+
+
+def test_gccs_header_brings_no_code_into_a_file_that_uses_none(toolchain, cache_dir, fork_server):
+    if toolchain.cxx.is_clang:
+        pytest.skip("needs g++")
+    session = Builds(cache_dir, fork_server).session(Target(""), threading.Event(), print)
+    session.use_clang = False
+    built = compile_main(session, BuildRequest("m", ["int one() { return 1; }"]))
+    names = [symbol.demangled for symbol in built.symbols.values()]
+    assert "one()" in names
+    assert not [name for name in names if "IValue" in name]
 
 
 def test_a_missing_compiler_is_the_machines_fault_and_not_remembered(

@@ -1,5 +1,6 @@
 """Runs the parts of one build side by side."""
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
@@ -11,7 +12,7 @@ from kernelproof_sandbox.build.session import Session
 from kernelproof_sandbox.build.splitting.tokens import Unsplittable
 from kernelproof_sandbox.protocol import Cancelled
 
-_GRACE_S = 0.3  # for other parts to add their errors to the first
+_GRACE_S = 0.15  # for the parts that began together to add their errors to the first
 
 
 class _Stop(threading.Event):
@@ -30,13 +31,13 @@ def side_by_side(
 ) -> list[Any]:
     """Each task's result. One task's certain failure outranks another's doubt.
 
-    It also stops the others, unless `patient`.
+    It also stops the others, unless `patient`. Tasks beyond the CPUs wait their turn, in order.
     """
-    stop = _Stop(session.cancel)
-    with ThreadPoolExecutor(len(tasks)) as pool:
+    stop, at_once = _Stop(session.cancel), len(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(at_once) as pool:
         futures = [pool.submit(task, session.cancelled_by(stop)) for task in tasks]
         if not patient and any(map(_has_failed, as_completed(futures))):
-            wait(futures, _GRACE_S)
+            wait(futures[:at_once], _GRACE_S)
             stop.set()
     if session.cancel.is_set():
         raise Cancelled

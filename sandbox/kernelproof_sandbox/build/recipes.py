@@ -15,7 +15,7 @@ BINDINGS_LIBRARY = "kernelproof_bindings"
 CUDA_OBJECTS = ("kernel_stubs.o", "cuda_math.o")
 HOOK_OBJECT = "launch_hook.o"
 NAMES = "names.json"
-_GCC_PRECOMPILER = ("precompile.sh", "instantiate_plugin.cpp")
+_GCC_PRECOMPILER = ("precompile.sh", "instantiate_plugin.cpp", "inline_statics.h")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def dialect_flags(toolchain: Toolchain, compiler: Compiler, dialect: Dialect) ->
 
 
 def precompiled_header(toolchain: Toolchain, compiler: Compiler, dialect: Dialect) -> Recipe:
-    text = "#include <torch/types.h>\n"
+    text = '#include "inline_statics.h"\n' * (not compiler.is_clang) + "#include <torch/types.h>\n"
     files = {}
     if dialect.cuda:
         text = f'#define KP_IMPLICIT_HALF_TYPES\n#include "cuda_host.h"\n{text}#include <cuda.h>\n'

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from kernelproof_sandbox.build import recipes, registration
@@ -37,9 +38,7 @@ def build_split(session: Session, request: BuildRequest) -> Path:
     if request.cuda_sources and not request.with_cuda:
         raise Unsplittable("it has CUDA sources and with_cuda=False")
     linker_flags(request.extra_ldflags)
-    main, halves = side_by_side(
-        session, lambda part: compile_main(part, request), lambda part: _compile_cuda(part, request)
-    )
+    main, halves = _compile_parts(session, request)
     objects = [each for each in (main, halves and halves.host) if each]
     try:
         return _link(session, request, objects, halves)
@@ -84,22 +83,31 @@ def _preamble(text: str) -> str:
     return _DEVICE_NAMESPACES if re.search(r"\b(nvcuda|cooperative_groups|cub)\b", text) else ""
 
 
-def _compile_cuda(session: Session, request: BuildRequest) -> _Halves | None:
+def _compile_parts(
+    session: Session, request: BuildRequest
+) -> tuple[HostObject | None, _Halves | None]:
     if not request.cuda_sources:
-        return None
-    program, flags = parse_cuda(session, request)
+        return compile_main(session, request), None
+    try:
+        program, flags = parse_cuda(session, request)
+        host_half(program)  # so that its refusal comes before nvcc's view of a doubtful device half
+    except Unsplittable:
+        compile_main(session, request)  # a certain error there saves the wait for stock
+        raise
+    main = partial(compile_main, request=request)
+    host = partial(compile_host_half, request=request, program=program, flags=flags)
+    device = partial(compile_device, request=request, program=program, flags=flags)
+
+    def host_then_device(part: Session) -> _Halves:
+        built = host(part)
+        return _Halves(built, device(part, instances=registration.template_instances(built)))
+
+    # The longest first, for where they cannot all run at once.
     if any(kernel.is_template for kernel in program.walk("kernel")):
-        host = compile_host_half(session, request, program, flags)
-        instances = registration.template_instances(host)
-        return _Halves(host, compile_device(session, request, program, flags, instances))
-    host_half(program)  # so that its refusal comes before nvcc's view of a doubtful device half
-    return _Halves(
-        *side_by_side(
-            session,
-            lambda part: compile_host_half(part, request, program, flags),
-            lambda part: compile_device(part, request, program, flags),
-        )
-    )
+        halves, main_object = side_by_side(session, host_then_device, main)
+        return main_object, halves
+    host_object, device_code, main_object = side_by_side(session, host, device, main)
+    return main_object, _Halves(host_object, device_code)
 
 
 def _link(
