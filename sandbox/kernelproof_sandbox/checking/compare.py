@@ -1,5 +1,6 @@
 """Element-by-element comparison of a kernel's outputs with the reference's."""
 
+import cmath
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -150,11 +151,25 @@ def wrong_elements(
 ) -> Tensor:
     """An element is right only if shown to be: close, or the same infinity, or NaN in both."""
     actual, expected = widened(actual), widened(expected)
-    base = actual if tolerance.of_actual else expected
-    allowed = (base * float(tolerance.rtol)).abs() + tolerance.atol
-    close = distance_between(actual, expected) <= (allowed if slack is None else allowed + slack)
+    close = distance_between(actual, expected) <= _allowed(actual, expected, tolerance, slack)
     close &= expected.isfinite() & actual.isfinite()
     return ~(close | (actual == expected) | (actual.isnan() & expected.isnan()))
+
+
+def _allowed(
+    actual: Tensor, expected: Tensor, tolerance: Tolerance, slack: Tensor | None
+) -> Tensor:
+    base = widened(actual if tolerance.of_actual else expected)
+    allowed = (base * float(tolerance.rtol)).abs() + tolerance.atol
+    return allowed if slack is None else allowed + slack
+
+
+def finite_count(tensor: Tensor) -> int:
+    """A finite sum vouches for all its terms, in one pass."""
+    return sum(
+        len(chunk) if cmath.isfinite(chunk.sum().item()) else int(chunk.isfinite().count_nonzero())
+        for chunk in map(widened, chunks(tensor))
+    )
 
 
 def compare(
@@ -190,16 +205,20 @@ def _difference(
     actual: Tensor, expected: Tensor, tolerance: Tolerance, slack: Tensor | None
 ) -> Difference:
     slacks = chunks(slack) if slack is not None else None
-    wrong_count, finite_count, worst, total = 0, 0, 0.0, 0.0
+    wrong, non_finite, worst, total = 0, 0, 0.0, 0.0
     for got, wanted in zip(chunks(actual), chunks(expected), strict=True):
-        got = got.to(wanted.device)
-        wrong = wrong_elements(got, wanted, tolerance, next(slacks) if slacks else None)
+        got, extra = got.to(wanted.device), next(slacks) if slacks else None
         distance = distance_between(got, wanted)
-        finite = distance.isfinite()
-        distance = distance.where(finite, 0)
-        wrong_count += int(wrong.count_nonzero())
-        finite_count += int(finite.count_nonzero())
-        worst = max(worst, largest(distance))
+        # Usually every value is finite and within `atol`, which the largest distance shows.
+        if not math.isfinite(peak := largest(distance)):
+            wrong += int(wrong_elements(got, wanted, tolerance, extra).count_nonzero())
+            non_finite += len(distance) - finite_count(distance)
+            peak = largest(distance.nan_to_num_(0, 0, 0))
+        elif peak > tolerance.atol:
+            close = distance <= _allowed(got, wanted, tolerance, extra)
+            wrong += len(close) - int(close.count_nonzero())
+        worst = max(worst, peak)
         total += float(distance.sum(dtype=torch.float64))
     total = total if math.isfinite(total) else worst
-    return Difference(tolerance, expected.numel(), wrong_count, finite_count, worst, total)
+    count = expected.numel()
+    return Difference(tolerance, count, wrong, count - non_finite, worst, total)

@@ -2,7 +2,7 @@
 
 import torch
 
-from kernelproof_sandbox.checking.compare import chunks, scale_of, wrong_elements
+from kernelproof_sandbox.checking.compare import finite_count, scale_of, wrong_elements
 from kernelproof_sandbox.checking.rounding import distances
 from kernelproof_sandbox.harness.messages import Called
 from kernelproof_sandbox.harness.setups import no_verdict
@@ -18,9 +18,8 @@ _LOW_PRECISION_MULTIPLE = 30
 
 def non_finite_count(outputs: Outputs) -> tuple[int, int]:
     """How many elements are NaN or infinite, and of how many."""
-    finite = sum(int(c.isfinite().count_nonzero()) for t in outputs.values() for c in chunks(t))
     count = sum(tensor.numel() for tensor in outputs.values())
-    return count - finite, count
+    return count - sum(map(finite_count, outputs.values())), count
 
 
 class Cautions:
@@ -47,7 +46,7 @@ class Cautions:
     def look_at(
         self, case: Case, actual: Outputs, expected: Outputs, called: Called, check: Check
     ) -> None:
-        samples = {path: sample(tensor, _SAMPLE).clone() for path, tensor in expected.items()}
+        samples = {path: sample(t, _SAMPLE).to("cpu", copy=True) for path, t in expected.items()}
         if self._first is None:
             self._first = case.holding([]), samples
             self._look_at_precision(case, actual, expected, check)
