@@ -8,7 +8,7 @@ import kernelproof_sandbox.judge.input_forms
 import kernelproof_sandbox.judge.main  # noqa: F401
 from kernelproof_sandbox import languages, wire
 from kernelproof_sandbox.build.request import BuildRequest
-from kernelproof_sandbox.harness import messages, setups
+from kernelproof_sandbox.harness import large_draws, messages, setups
 from kernelproof_sandbox.isolation import forkserver, policy  # noqa: F401
 from kernelproof_sandbox.languages.interface import Order
 
@@ -18,3 +18,4 @@ for kind in (*vars(messages).values(), *vars(setups).values(), *vars(policy).val
 for kind in (BuildRequest, Order, bool, type(None)):
     wire.adapter(kind)
 languages.known()
+large_draws.prepare()

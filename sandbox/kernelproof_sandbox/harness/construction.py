@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as registry
 
-from kernelproof_sandbox.harness import operators, settings
+from kernelproof_sandbox.harness import large_draws, operators, settings
 from kernelproof_sandbox.harness.messages import Construct, Injection, Weight
 from kernelproof_sandbox.harness.values import sample, unpickled
 from kernelproof_sandbox.protocol import Options
@@ -65,7 +65,7 @@ class _Recorder(operators.OperatorWatcher):
                 self._use(slot)
             for slot in self._touched([args[:1] if name.endswith("_") else (), kwargs.get("out")]):
                 slot.version += 1
-        return operator(*args, **kwargs)
+        return large_draws.run(operator, args, kwargs)
 
     def finish(self, model: nn.Module) -> list[Weight]:
         named: list[tuple[str, Tensor, Kind]] = [
