@@ -4,6 +4,7 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 
 from kernelproof_sandbox.devices import EMULATED_DEVICE
@@ -23,8 +24,9 @@ def driver(executor, tmp_path, monkeypatch):
     for name, value in (variables := fake_driver.install(tmp_path)).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(gpus, "host_has_gpu", lambda: True)
-    monkeypatch.setattr(executor, "_gpus", GpuPool())
-    return {name: Path(value) for name, value in variables.items()}
+    monkeypatch.setattr(executor, "_gpus", pool := GpuPool())
+    yield {name: Path(value) for name, value in variables.items()}
+    pool.close()
 
 
 def pool_of(monkeypatch, *names):
@@ -33,6 +35,7 @@ def pool_of(monkeypatch, *names):
         for index, name in enumerate(names)
     ]
     monkeypatch.setattr(gpus, "find_gpus", lambda: found)
+    monkeypatch.setattr(gpus, "OpenDriver", object)
     return GpuPool(), found
 
 
@@ -74,6 +77,19 @@ def test_a_gpu_is_busy_while_it_is_held(executor, driver):
     assert (worker.device, worker.state, worker.properties.arch) == ("Fake H100", "idle", "9.0")
     with lease([worker.name], threading.Event()):
         assert states(executor) == ["busy"]
+
+
+@pytest.mark.parametrize("ending", ["close", "the worker's death"])
+def test_one_process_keeps_the_driver_open_for_all_trials(driver, ending):
+    pool, before = GpuPool(), set(psutil.Process().children())
+    assert pool.for_trial(Options()) == pool.for_trial(Options())
+    (holder,) = set(psutil.Process().children()) - before
+    eventually(lambda: any("libcuda" in mapped.path for mapped in holder.memory_maps()))
+    if ending == "close":
+        pool.close()
+    else:
+        pool._driver._process.stdin.close()
+    eventually(lambda: pool._driver._process.poll() is not None)
 
 
 def test_a_gpu_that_stops_answering_is_out_until_it_answers(

@@ -101,6 +101,7 @@ class LocalExecutor:
 
     def close(self) -> None:
         self._fork_server.close()
+        self._gpus.close()
 
     def _run(self, job: Job, progress: Progress, cancel: threading.Event, builds: Builds) -> Result:
         usable = self._gpus.for_trial(job.options)

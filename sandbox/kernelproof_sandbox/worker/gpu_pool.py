@@ -21,6 +21,7 @@ class GpuPool:
         self._turn = itertools.count()
         self._retry: threading.Thread | None = None
         self._tried_at = time.monotonic()
+        self._driver: gpus.OpenDriver | None = None
 
     @property
     def size(self) -> int:
@@ -51,6 +52,8 @@ class GpuPool:
             return []
         if not (working := [gpu for gpu in suitable if not gpu.fault]):
             raise GpuFailure(suitable[0].fault)
+        with self._lock:
+            self._driver = self._driver or gpus.OpenDriver()
         chosen = working[next(self._turn) % len(working)]
         return [gpu for gpu in working if gpu.properties == chosen.properties]
 
@@ -59,6 +62,10 @@ class GpuPool:
             return [_as_worker(gpu) for gpu in self.all()]
         except GpuFailure as failure:
             return [Worker("GPU", "GPU", "failed", str(failure))]
+
+    def close(self) -> None:
+        if self._driver:
+            self._driver.close()
 
     def _retry_if_due(self) -> None:
         """In the background, since a driver that has failed can take a minute to say so."""

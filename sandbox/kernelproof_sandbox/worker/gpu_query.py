@@ -1,6 +1,7 @@
 """Prints the visible GPUs as JSON. A process of its own, so that the worker never starts CUDA.
 
-With `--use`, fails unless a context can be made on the first of them.
+With `--use`, fails unless a context can be made on the first of them. With `--stay`, only keeps
+the driver open until its input ends.
 """
 
 import ctypes
@@ -34,6 +35,9 @@ def main() -> None:
 
     if status := driver.cuInit(0):
         sys.exit(f"cuInit failed with CUDA error {status}")
+    if "--stay" in sys.argv:
+        sys.stdin.read()
+        return
     if "--use" in sys.argv:
         status = driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
         if status not in (0, _OUT_OF_MEMORY):

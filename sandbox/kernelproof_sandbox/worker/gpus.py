@@ -9,12 +9,14 @@ import sys
 import threading
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pynvml
 
 from kernelproof_sandbox import wire
 from kernelproof_sandbox.devices import DeviceProperties
 
+_QUERY = (sys.executable, "-I", str(Path(__file__).with_name("gpu_query.py")))
 _QUERY_TIMEOUT_S = 60
 _IDLE_BYTES = 256 << 20  # less than any process with a CUDA context holds
 _log = logging.getLogger(__name__)
@@ -33,6 +35,21 @@ class GpuFailure(Exception):
 
 class TakenOut(GpuFailure):
     """The GPU was taken out while the trial waited for it."""
+
+
+class OpenDriver:
+    """A process with the driver open and no context. CUDA starts and ends sooner beside one."""
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [*_QUERY, "--stay"],
+            stdin=subprocess.PIPE,  # so that it ends with this process
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def close(self) -> None:
+        _abandon(self._process)
 
 
 def find_gpus() -> list[Gpu]:
@@ -54,7 +71,7 @@ def examine(gpu: Gpu) -> None:
 
 def _query(*arguments: str, **environment: str) -> str:
     process = subprocess.Popen(
-        [sys.executable, "-I", str(Path(__file__).with_name("gpu_query.py")), *arguments],
+        [*_QUERY, *arguments],
         env=os.environ | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -63,14 +80,18 @@ def _query(*arguments: str, **environment: str) -> str:
     try:
         answer, errors = process.communicate(timeout=_QUERY_TIMEOUT_S)
     except subprocess.TimeoutExpired:
-        process.kill()
-        # A process that is stuck in the driver does not end even now.
-        threading.Thread(target=process.communicate, daemon=True).start()
+        _abandon(process)
         raise GpuFailure(f"the driver did not answer in {_QUERY_TIMEOUT_S} s") from None
     if process.returncode:
         last = errors.strip().rpartition("\n")[2]
         raise GpuFailure(last or f"asking the driver ended with status {process.returncode}")
     return answer
+
+
+def _abandon(process: subprocess.Popen[Any]) -> None:
+    process.kill()
+    # A process that is stuck in the driver does not end even now.
+    threading.Thread(target=process.communicate, daemon=True).start()
 
 
 def host_has_gpu() -> bool:
