@@ -16,6 +16,7 @@ from torch.nn.modules import module as registry
 
 from kernelproof_sandbox.harness import large_draws, operators, settings
 from kernelproof_sandbox.harness.messages import Construct, Injection, Weight
+from kernelproof_sandbox.harness.uploads import upload_large_parameters
 from kernelproof_sandbox.harness.values import sample, unpickled
 from kernelproof_sandbox.protocol import Options
 
@@ -152,6 +153,8 @@ def construct(
     if not isinstance(model, nn.Module):
         raise TypeError(f"{type(model).__name__} must be a torch.nn.Module")
     weights = recorder.finish(model)
+    if device.type == "cuda":
+        upload_large_parameters(model, device)
     model.to(device=device, dtype=float_type(options))
     if drops_dropout(options):
         settings.turn_off_dropout(model)

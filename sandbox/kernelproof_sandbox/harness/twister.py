@@ -15,6 +15,7 @@ from torch import Tensor
 WORDS = 624  # in a state; a float32 takes one
 _MIDDLE, _TWIST, _DEGREE = 397, 0x9908B0DF, 19937
 _WORDS_IN_STATE = slice(3, 3 + WORDS)  # of `get_state()`, read as 64-bit numbers
+_BATCHES = 32  # so that each fits in a core's cache
 
 # A polynomial over GF(2) is an int, whose bit k is the coefficient of x ** k.
 
@@ -27,8 +28,9 @@ def skipped(state: Tensor, doublings: int) -> Tensor:
         blocks.append(_words(generator.get_state()))
         scratch.uniform_(generator=generator)
     windows = sliding_window_view(numpy.concatenate(blocks).astype(numpy.uint32), WORDS)
-    later = state.clone()
-    _words(later)[:] = numpy.bitwise_xor.reduce(windows[offsets(doublings)])
+    later, xor = state.clone(), numpy.bitwise_xor.reduce
+    batches = numpy.array_split(offsets(doublings), _BATCHES)
+    _words(later)[:] = xor([xor(windows[batch]) for batch in batches])
     return later
 
 
