@@ -45,12 +45,16 @@ class Rounds:
     def run(self) -> None:
         with self._on_one_cpu():
             self._round(1)  # first-call work: plans, lazy builds, compilation
-            calls = self._calls_per_round(self._round(1)[0])
+            single, throttled = self._round(1)
+            if (calls := self._calls_per_round(single)) == 1:  # it was a round like any other
+                self._count(single, throttled)
             stopping, start = Stopping(calls, self._bench.options.timing_s), time.monotonic()
             while not self._enough(stopping, time.monotonic() - start):
-                measured, throttled = self._round(calls)
-                (self.throttled if throttled else self.kept).append(measured)
+                self._count(*self._round(calls))
         self._require_honest_clock()
+
+    def _count(self, measured: Round, throttled: bool) -> None:
+        (self.throttled if throttled else self.kept).append(measured)
 
     def _enough(self, stopping: Stopping, elapsed_s: float) -> bool:
         count = len(self.kept) + len(self.throttled)
