@@ -157,13 +157,16 @@ def measure_kernelbench(
     server = ForkServer(preload=("torch", "torch.utils.cpp_extension"))
     with contextlib.closing(server), ThreadPoolExecutor(options.jobs) as pool:
 
-        def ratio(pair: Path) -> float | None:
+        def row(pair: Path) -> dict[str, Any]:
             evaluate = partial(by_kernelbench, server, options.kernelbench, pair, gpu)
-            theirs = results.once(pair.name, "kernelbench", evaluate)
-            return theirs["seconds"] / ours[pair] if theirs["correct"] else None
+            return results.once(pair.name, "kernelbench", evaluate)
 
-        ratios = list(filter(None, pool.map(ratio, ours)))
-    print(f"Against KernelBench, median of {len(ratios)}: {statistics.median(ratios):.1f}x")
+        rows = dict(zip(ours, pool.map(row, ours), strict=True))
+    # It does not time a kernel that it rejects, which can only lower the ratio.
+    timed = sum(row["correct"] for row in rows.values())
+    seconds = statistics.median(row["seconds"] for row in rows.values())
+    ratio = statistics.median(row["seconds"] / ours[pair] for pair, row in rows.items())
+    print(f"KernelBench passes {timed} of {len(rows)}; median {seconds:.0f} s: {ratio:.1f}x")
 
 
 def measure_bursts(
