@@ -10,12 +10,12 @@ from kernelproof_sandbox import wire
 from kernelproof_sandbox.candidate.calling import rehearse, run_calls
 from kernelproof_sandbox.candidate.extensions import NotBuiltYet
 from kernelproof_sandbox.candidate.kernel import Kernel
-from kernelproof_sandbox.candidate.warm_up import warm_up
 from kernelproof_sandbox.channel import Channel, ChannelClosed
 from kernelproof_sandbox.harness import device_memory, messages, modules
 from kernelproof_sandbox.harness.exchange import Exchange
 from kernelproof_sandbox.harness.setups import CandidateSetup, Description
 from kernelproof_sandbox.harness.state import State
+from kernelproof_sandbox.harness.warm_up import FOR_CALLS, warm_up
 
 _REQUESTS = {kind.__name__: kind for kind in get_args(messages.Request)}
 
@@ -45,7 +45,7 @@ def serve(worker: Channel, judge: Channel, under_tool: bool = False) -> None:
     setup = wire.load(CandidateSetup, worker.receive()["setup"])
     server = _Server(Kernel(setup, worker))
     if setup.backend == "cuda" and not under_tool:
-        warm_up(server.kernel.device, setup.submission.kernel_code)
+        warm_up(server.kernel.device, setup.submission.kernel_code, FOR_CALLS)
     worker.send({"ready": True})  # whatever fails from here on is the kernel's fault
     with contextlib.suppress(ChannelClosed):
         while True:

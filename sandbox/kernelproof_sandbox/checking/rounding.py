@@ -35,8 +35,9 @@ class Slack(dict[str, Tensor]):
 
         def allowance(distance: Tensor, expected: Tensor) -> Tensor:
             # The error of a fill value such as -1e9 says nothing about its neighbours.
-            huge = sampled_magnitudes(expected, _SAMPLE) > OUTLIER_RATIO * scale_of(expected)
-            typical = sample(distance, _SAMPLE).masked_fill(huge, 0).quantile(_TYPICAL_QUANTILE)
+            huge = sampled_magnitudes(expected, _SAMPLE).cpu() > OUTLIER_RATIO * scale_of(expected)
+            errors = sample(distance, _SAMPLE).cpu().masked_fill(huge, 0)
+            typical = float(errors.quantile(_TYPICAL_QUANTILE))
             return distance.clamp_(min=typical).mul_(OWN_ERROR_MULTIPLE)
 
         self._widen(other_precision, allowance)

@@ -15,6 +15,7 @@ from kernelproof_sandbox.harness.messages import Load
 from kernelproof_sandbox.harness.runner import Device
 from kernelproof_sandbox.harness.settings import Settings
 from kernelproof_sandbox.harness.setups import Concluded, JudgeSetup, Report, no_verdict
+from kernelproof_sandbox.harness.warm_up import FOR_JUDGING, warm_up
 from kernelproof_sandbox.judge import own_work
 from kernelproof_sandbox.judge.bench import Bench
 from kernelproof_sandbox.judge.checks import replay_call, run_checks
@@ -46,6 +47,8 @@ def judge(worker: Channel, candidate: Channel) -> None:
         if setup.backend != "cuda":
             stand_in.install(setup.device)
         device = Device(setup.backend == "cuda")
+        if device.on_gpu:
+            warm_up(device, setup.reference_code, FOR_JUDGING)
         worker.send({"ready": True})
         signal.setitimer(signal.ITIMER_REAL, setup.own_time_s)  # ends this process
         bench = _prepare(setup, device, worker, candidate, report)
