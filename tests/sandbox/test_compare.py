@@ -7,7 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelproof_sandbox.checking import compare as comparing
-from kernelproof_sandbox.checking.compare import Rules, compare, form_mismatch, scale_of
+from kernelproof_sandbox.checking.compare import (
+    Rules,
+    compare,
+    finite_count,
+    form_mismatch,
+    scale_of,
+)
 from kernelproof_sandbox.checking.domains import Domain
 from kernelproof_sandbox.checking.rounding import Slack, jittered
 
@@ -74,6 +80,19 @@ def test_by_default_everything_equals_itself_and_integers_are_exact(pair):
     assert passes(expected.clone(), expected)
     if not expected.is_floating_point():
         assert passes(actual, expected) == torch.equal(actual, expected)
+
+
+@settings(seeded, max_examples=60)
+@given(st.sampled_from(FLOATS), st.integers(0, 70_000), st.sampled_from([math.nan, math.inf]))
+def test_one_non_finite_element_is_found_anywhere_among_many(dtype, place, value):
+    expected = noise(70_001).to(dtype)
+    actual = expected.index_fill(0, torch.tensor(place), value)
+    found = compare({"o": actual}, {"o": expected}, Rules())
+    assert (found.wrong, found.max_diff, finite_count(actual)) == (1, 0, 70_000)
+
+
+def test_values_whose_sum_overflows_are_still_finite():
+    assert finite_count(torch.full((9,), 3e38)) == 9
 
 
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.complex64, torch.uint16, torch.bool])

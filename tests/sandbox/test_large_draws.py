@@ -9,6 +9,7 @@ from torch import nn
 from kernelproof_sandbox.harness import large_draws, twister
 from kernelproof_sandbox.harness.construction import construct
 from kernelproof_sandbox.protocol import Options
+from tests.sandbox.programs import kernel, problem
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=30)
 seeds = st.integers(0, 2**48)
@@ -84,6 +85,23 @@ def assert_built_as_by_pytorch(make):
 def test_a_model_gets_the_weights_of_its_seed(make, parted, skips):
     assert_built_as_by_pytorch(make)
     assert bool(skips) == parted
+
+
+def test_the_default_device_has_no_bearing(skips):
+    def draw():
+        with torch.device("meta"):
+            return torch.rand(LARGE, device="cpu")
+
+    assert_built_as_by_pytorch(holding(draw))
+    assert skips
+
+
+def test_large_weights_in_a_sandbox_equal_a_plain_draw(run_torch):
+    forward, init = "return x + self.weight[::400, ::71]", "self.weight = torch.randn({})"
+    own = f"{LARGE}, generator=torch.Generator().manual_seed(torch.initial_seed())"
+    reference = problem(forward, init.format(LARGE), draw="torch.randn(8, 40)")
+    result = run_torch(kernel(forward, init.format(own)), reference, num_checks=1)
+    assert (result.verdict, result.checks[0].max_diff) == ("correct", 0), result.summary
 
 
 def test_parts_that_do_not_join_are_drawn_again_as_one(monkeypatch):

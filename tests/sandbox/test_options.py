@@ -83,6 +83,14 @@ def test_every_shape_must_pass_and_each_is_timed(expect):
     assert "n=40" in result.summary and result.benchmark is None
 
 
+def test_a_slow_kernel_has_one_call_to_warm_up_and_one_to_trace(expect):
+    slow = kernel("print('called')\ntime.sleep(0.03)\nreturn x + 1", top="import time")
+    result = expect("correct", slow, problem(), "run_benchmark", num_checks=2)
+    (timing,) = result.benchmark.shapes
+    timed = len(timing.kernel_samples_ms) + timing.discarded_rounds
+    assert result.log.count("called") == len(result.checks) + 1 + timed + 1
+
+
 def test_input_domains(expect):
     def reference(domains):
         return problem(
