@@ -15,7 +15,7 @@ from kernelproof_sandbox.build.parallel import side_by_side
 from kernelproof_sandbox.build.request import BuildRequest, Diagnostic
 from kernelproof_sandbox.build.session import Session
 from kernelproof_sandbox.build.source_map import CUDA_FILE
-from kernelproof_sandbox.build.splitting.host_half import host_half
+from kernelproof_sandbox.build.splitting.host_half import HostHalf, host_half
 from kernelproof_sandbox.build.splitting.macros import SPACES
 from kernelproof_sandbox.build.splitting.program import Program
 from kernelproof_sandbox.build.splitting.tokens import Unsplittable
@@ -64,9 +64,8 @@ def parse_cuda(session: Session, request: BuildRequest) -> tuple[Program, Flags]
 
 
 def compile_host_half(
-    session: Session, request: BuildRequest, program: Program, flags: Flags
+    session: Session, request: BuildRequest, half: HostHalf, flags: Flags
 ) -> HostObject:
-    half = host_half(program)
     if "__CUDA_ARCH_LIST__" in half.text:
         raise Unsplittable("it uses __CUDA_ARCH_LIST__")
 
@@ -90,12 +89,12 @@ def _compile_parts(
         return compile_main(session, request), None
     try:
         program, flags = parse_cuda(session, request)
-        host_half(program)  # so that its refusal comes before nvcc's view of a doubtful device half
+        half = host_half(program)  # its refusal comes before nvcc's view of a doubtful device half
     except Unsplittable:
         compile_main(session, request)  # a certain error there saves the wait for stock
         raise
     main = partial(compile_main, request=request)
-    host = partial(compile_host_half, request=request, program=program, flags=flags)
+    host = partial(compile_host_half, request=request, half=half, flags=flags)
     device = partial(compile_device, request=request, program=program, flags=flags)
 
     def host_then_device(part: Session) -> _Halves:

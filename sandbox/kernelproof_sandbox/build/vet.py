@@ -19,9 +19,9 @@ def vet(session: Session, request: BuildRequest, instances: list[str] | None = N
         return False
     try:
         program, flags = parse_cuda(session, request)
-        host_half(program)
+        half = host_half(program)
         if instances is None:
-            instances = template_instances(compile_host_half(session, request, program, flags))
+            instances = template_instances(compile_host_half(session, request, half, flags))
         compile_device(session, request, program, flags, instances)
     except Unsplittable:
         return False
