@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.sandbox.programs import kernel, problem
 from tests.verdicts.snippets import assert_outcome
 
 COARSE = "return [(4 * torch.randn(24, 64)).round(), torch.randn(24, 64)]"
@@ -116,3 +117,13 @@ def test_a_router_may_rank_by_scores_that_it_did_not_round(judge, outputs):
 def test_a_rounded_integer_may_only_be_a_neighbour(judge, body, verdict):
     inputs = "return [torch.rand(64, 64, dtype=torch.bfloat16)]"
     assert_outcome(judge(("x", inputs, "return (x * 30).round().to(torch.int8)"), body), verdict)
+
+
+def test_elements_that_rounding_rarely_moves_over_a_threshold_all_get_to_cross_it(run_trial):
+    """Jitter takes each of the 400 over in one run of 13, so 48 runs would miss about 8."""
+    draw = "torch.cat([torch.full([400], 1 - 27 * 2.0**-23), torch.randn(40_000) * 9])"
+    reference = problem("return (x >= 1).float()", draw=draw)
+    code = kernel("return (x >= 1 - 28 * 2.0**-23).float()")
+    result = run_trial(code, reference, num_checks=1, require_custom_kernel=False)
+    assert result.verdict == "correct", result.summary
+    assert "400 of 40400 elements" in result.findings[0].message

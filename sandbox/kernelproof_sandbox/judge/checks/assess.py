@@ -24,9 +24,12 @@ from kernelproof_sandbox.judge.numerics.rounding import Allowance, jitter
 from kernelproof_sandbox.judge.numerics.tolerances import is_inexact
 from kernelproof_sandbox.protocol import Check, Finding
 
-_MIN_JITTERS, _MAX_JITTERS = 3, 48
+# Of thousands of elements on a rounding boundary, the last may need many runs to cross it. So the
+# runs go on for a multiple of the count at which the latest element was settled.
+_MIN_JITTERS, _USUAL_JITTERS, _PATIENCE = 3, 48, 5
 _MAX_TIE_BREAKS = 16
-_JITTER_BUDGET_S = 3.0
+# Once all but a few of the misses are settled, a busy machine must not cut the runs short.
+_JITTER_BUDGET_S, _NEARLY_SETTLED_BUDGET_S = 3.0, 20.0
 _FEW = 0.02  # the share of elements that may be near ties
 _PROGRESS = 0.8  # a run is worth another if it leaves at most this share of the wrong elements
 
@@ -153,8 +156,10 @@ class _Assessment:
             allowance.allow_own_error({path: exact[path] for path in paths if path in exact})
             del exact
             yield
-        deadline = time.monotonic() + _JITTER_BUDGET_S
-        for count in range(1, 1 + _MAX_JITTERS * any(not each.fixed for each in case.domains)):
+        if all(domain.fixed for domain in case.domains):
+            return
+        start, last_count, missed = time.monotonic(), _USUAL_JITTERS, allowance.comparison.wrong
+        for count in itertools.count(1):
             seed_everything(case.seed + count, context.device.torch)
             jittered = case.with_tensors(list(map(jitter, case.inputs.tensors, case.domains)))
             wrong_before = allowance.comparison.wrong
@@ -164,7 +169,11 @@ class _Assessment:
             yield
             now = allowance.comparison
             is_promising = now.wrong_share <= _FEW or now.wrong <= max(2, _PROGRESS * wrong_before)
-            if count >= _MIN_JITTERS and not (is_promising and time.monotonic() < deadline):
+            if now.wrong < wrong_before:
+                last_count = max(last_count, _PATIENCE * count)
+            budget_s = _NEARLY_SETTLED_BUDGET_S if now.wrong < missed / 10 else _JITTER_BUDGET_S
+            may_go_on = count < last_count and time.monotonic() - start < budget_s
+            if count >= _MIN_JITTERS and not (is_promising and may_go_on):
                 return
 
     def _note_ties(self, comparison: Comparison) -> Comparison:
