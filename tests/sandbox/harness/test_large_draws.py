@@ -44,8 +44,9 @@ def test_a_jump_ends_where_drawing_does(seed, earlier, doublings):
 
 @seeded
 @given(seeds, st.integers(0, 700), st.sampled_from(FILLS), st.integers(3, 30), st.integers(-17, 17))
-def test_parts_of_any_length_join_up(seed, earlier, fill, blocks, remainder):
-    whole, split = torch.empty(2, 2 * blocks * twister.WORDS + remainder)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_parts_of_any_length_join_up(dtype, seed, earlier, fill, blocks, remainder):
+    whole, split = torch.empty(2, 2 * blocks * twister.WORDS + remainder, dtype=dtype)
     state_after(seed, earlier)
     fill(whole, -0.3, 0.7)
     end = torch.get_rng_state()
@@ -77,7 +78,8 @@ def assert_built_as_by_pytorch(make):
         (model_factory(lambda: torch.rand(LARGE, requires_grad=True)), True),
         (lambda: nn.Linear(64, 64), False),
         (lambda: nn.Linear(*LARGE, dtype=torch.float64), False),
-        (model_factory(lambda: torch.rand(LARGE, dtype=torch.bfloat16)), False),
+        (model_factory(lambda: torch.rand(LARGE, dtype=torch.bfloat16)), True),
+        (lambda: nn.Embedding(*LARGE, dtype=torch.float16), True),
         (model_factory(lambda: torch.empty(LARGE).t().uniform_()), False),
         (model_factory(lambda: torch.empty(LARGE).uniform_(generator=torch.Generator())), False),
     ],

@@ -21,6 +21,7 @@ _FACTORIES = {
     _aten.randn.default: _aten.normal_.default,
 }
 _FILLS = tuple(_FACTORIES.values())
+_ONE_WORD_TYPES = (torch.float32, torch.bfloat16, torch.float16)  # of the generator, for a value
 # A part has `twister.WORDS << doublings` values. One jump costs as much as drawing half a million.
 _DOUBLINGS = range(12, 19)
 _MIN_VALUES = 3 * twister.WORDS << _DOUBLINGS[0]
@@ -34,7 +35,7 @@ def prepare() -> None:
 
 
 def run(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Returns `operator(*args, **kwargs)`, in parallel if it is a large float32 draw on the CPU."""
+    """Returns `operator(*args, **kwargs)`, in parallel if it is a large draw on the CPU."""
     if operator in _FILLS and not any(kwargs.values()):
         if _is_worth_splitting(args[0]) and _fill_in_parts(operator, args[0], args[1:]):
             return args[0]
@@ -53,7 +54,8 @@ def _count_threads() -> int:
 def _is_worth_splitting(tensor: Tensor) -> bool:
     return (
         type(tensor) in (Tensor, torch.nn.Parameter)
-        and (tensor.dtype, tensor.layout) == (torch.float32, torch.strided)
+        and tensor.dtype in _ONE_WORD_TYPES
+        and tensor.layout == torch.strided
         and tensor.numel() >= _MIN_VALUES
         and tensor.is_cpu
         and tensor.is_contiguous()
