@@ -38,6 +38,7 @@ def check_other_sizes(
                 files=files,
                 reference_code=with_sizes(reference, sizes),
                 options=options,
+                tensor_files=run.tensor_files,
             )
             watch(trial)
             queued.append((sizes, trial.id))

@@ -10,6 +10,7 @@ import numpy
 import pytest
 from safetensors.numpy import save
 
+from kernelproof.agent.other_sizes import check_other_sizes
 from kernelproof.client import Client, ServiceError, TensorFile, read_problem
 from kernelproof.client.tensor_files import find_tensor_files
 from kernelproof.local import open_backend
@@ -57,6 +58,14 @@ def test_trials_runs_and_problems_bring_their_files_to_the_executor(
     assert given.tensor_files == {"inputs.safetensors": hashlib.sha256(content()).hexdigest()}
     assert backend.read_tensor_file(given.tensor_files["inputs.safetensors"]) == content()
     assert count_stored(db) == 1
+
+
+def test_a_winner_gets_its_problems_files_at_other_sizes_too(backend, scripted, reference):
+    reference.write_text(READS.replace("64", "ROWS") + 'ROWS = 64\nSIZE_RANGES = {"ROWS": (1, 99)}')
+    run = backend.create_run(**read_problem(reference))
+    checks = check_other_sizes(backend, run, kernel(), {}, print)
+    given = [job.tensor_files for job in scripted.jobs]
+    assert checks and given == [{"inputs.safetensors": content()}] * len(checks)
 
 
 def test_a_file_is_sent_once_and_may_exceed_the_limit_on_bodies(start):
