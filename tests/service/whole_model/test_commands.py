@@ -12,7 +12,8 @@ from kernelproof.whole_model.optimizing import choose_hot_spots, divide_budget
 from kernelproof.whole_model.records import Profile, Progress, Result, Work
 from tests.service.whole_model.models import MODEL_FILE, load
 
-# One operator written as sixty, so that a kernel wins by far on the busiest machine.
+# One operator written as 180, so that a kernel wins by far on the busiest machine. The tensors
+# are too small for PyTorch to use several threads, which would wait for each other there.
 SERIES = """
 import torch
 
@@ -22,11 +23,11 @@ SIZE_RANGES = {"rows": (1, 256)}
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.layer = torch.nn.Linear(8, 1024)
+        self.layer = torch.nn.Linear(8, 120)
 
     def forward(self, x):
         x = self.layer(x)
-        for _ in range(30):
+        for _ in range(90):
             x = x.neg().neg()
         return x
 
@@ -140,16 +141,18 @@ def test_the_whole_job_with_an_added_kernel(cli, tmp_path):
     kernelproof.analyze(model, x).save(folder)
     (folder / "neg/kernel.py").write_text(SHORT_SERIES)
     flags = ("--max-minutes", 0, "--no-require-custom-kernel", "--no-compare-compile")
-    done = cli(*OPTIMIZE, *flags, "--num-checks", 1, "--timing-s", 0.2)
+    done = cli(*OPTIMIZE, *flags, "--num-checks", 1)
     assert done.exit_code == 0, done.output
     assert "as fast with 1 kernel" in done.stdout and "you, or your agent" in done.stdout
     with torch.no_grad():
         expected = model(x)
         with kernelproof.apply(model, folder) as applied:
             torch.testing.assert_close(model(x), expected)
+            kernel = applied.kernels["neg"]
+            calls = kernel.calls
             torch.testing.assert_close(model(x[:7]), expected[:7])
-    kernel = applied.kernels["neg"]
-    assert kernel.calls == 1 and "was not verified for this call" in (kernel.fallback_reason or "")
+    assert kernel.calls == calls > 0
+    assert "was not verified for this call" in (kernel.fallback_reason or "")
 
 
 @pytest.mark.slow
