@@ -390,6 +390,7 @@ class StepTimes:
     weights_s: Annotated[float, Field(description="Constructing both models.")] = 0.0
     checks_s: float = 0.0
     diagnosis_s: float = 0.0
+    emulation_s: Annotated[float, Field(description="Emulating a small case, off the GPU.")] = 0.0
     timing_s: float = 0.0
 
 

@@ -75,6 +75,7 @@ def serve_under_tool() -> None:
     """
     _, descriptors = Channel.adopt(os.dup(0)).receive_with_descriptors()
     worker, judge = map(Channel.adopt, descriptors)
+    worker.send({"imported": True})
     serve(worker, judge, under_tool=True)
 
 

@@ -13,7 +13,7 @@ from kernelproof_sandbox.protocol import (
 )
 
 Backend = Literal["cuda", "cpu", "emulated"]
-Step = Literal["queue", "build", "start", "weights", "checks", "diagnosis", "timing"]
+Step = Literal["queue", "build", "start", "weights", "checks", "diagnosis", "emulation", "timing"]
 COMPILE_CACHE = "compile-cache.tar"  # in the judge's folder: what `torch.compile` has built
 JIT_CACHE = ".jit-cache"  # in a candidate's folder: what Triton compiled ahead of time
 TOOL_LOG = "tool.log"  # the file that compute-sanitizer or Nsight Compute writes its report to
@@ -63,6 +63,7 @@ class JudgeSetup:
     fixed_values: list[int] = field(default_factory=list)  # sizes that the kernel may rely on
     host_exchange: bool = False
     shares_device: bool = False  # other trials may be on it, except while this one is timed
+    timing_cpu: int | None = None  # that other sandboxes keep off
     skipped_kinds: list[str] = field(default_factory=list)  # inputs that broke an earlier judge
     replay: Replay | None = None  # only call the kernel on this, for a tool that is watching it
 

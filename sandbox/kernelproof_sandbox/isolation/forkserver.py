@@ -105,17 +105,19 @@ class ForkServer:
         preload: Sequence[str] = _PRELOAD,
         without: Collection[Layer] = (),
         cache_dir: Path | None = None,
+        reserved_cpus: Collection[int] = (),
     ) -> None:
         """Store the parent's settings.
 
         No sandbox sees the `hidden` paths. The parent imports the `preload` modules, and leaves off
         the layers in `without`. It removes unfinished entries that a killed worker left in
-        `cache_dir`.
+        `cache_dir`. Sandboxes start on CPUs other than the reserved ones.
         """
         self._settings = {
             "hidden": [str(path.resolve()) for path in hidden],
             "preload": list(preload),
             "without": list(without),
+            "reserved_cpus": list(reserved_cpus),
             "cache": cache_dir and str(cache_dir.resolve()),
         }
         self._lock = threading.Lock()

@@ -33,6 +33,8 @@ def main() -> None:
     worker_exited = os.pidfd_open(os.getppid())
     settings = worker.receive()
     tempfile.tempdir = settings["temporary"]
+    if settings["reserved_cpus"]:
+        os.sched_setaffinity(0, os.sched_getaffinity(0) - set(settings["reserved_cpus"]))
 
     def remove_stale_folders() -> None:
         sweep(Path(settings["temporary"]))

@@ -35,8 +35,9 @@ from kernelproof_sandbox.judge.models.remote import Candidate
 from kernelproof_sandbox.judge.models.steps import begin_step
 from kernelproof_sandbox.judge.models.weights import Weights
 from kernelproof_sandbox.judge.numerics.tolerances import Tolerances, is_half
-from kernelproof_sandbox.judge.timing.baseline import prepare_baseline
+from kernelproof_sandbox.judge.timing.baseline import start_baseline_early
 from kernelproof_sandbox.judge.timing.benchmark import run_benchmark
+from kernelproof_sandbox.judge.timing.device_alone import take_device
 from kernelproof_sandbox.judge.timing.profile import profile_launches
 from kernelproof_sandbox.protocol import Options
 
@@ -122,6 +123,7 @@ def _prepare(
     else:
         require_initialised_outputs(reference, case)
     del case, expected
+    start_baseline_early(setup, worker, reference, device)
     if cause := problem.gpu_draw_error:
         message = f"`get_inputs()` ran on the CPU, which is slower. On the GPU it raised {cause}"
         report.add(Code.INPUTS_DRAWN_ON_CPU.finding(message))
@@ -177,11 +179,12 @@ def _decide(context: JudgeContext, baseline: Channel | None) -> None:
     if context.setup.backend == "emulated":
         traces = []
     elif context.setup.is_timed:
-        traces = run_benchmark(context, prepare_baseline(context, baseline) if baseline else None)
+        traces = run_benchmark(context, baseline)
     else:
         traces = custom_kernel.trace_kernel(context, context.problem.shapes[0], repeats=1)
     context.report.custom_time_share = custom_kernel.custom_share(traces)
     if context.setup.tool == "run_profile":
+        take_device(context)
         context.report.profile = profile_launches(context)
     for note in context.allowances.values():
         context.report.add(note)

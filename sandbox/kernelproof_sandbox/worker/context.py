@@ -16,6 +16,7 @@ from kernelproof_sandbox.protocol import Progress
 from kernelproof_sandbox.worker.builds import TrialBuilds
 from kernelproof_sandbox.worker.compile_cache import reuse_compile_cache
 from kernelproof_sandbox.worker.gpu.gpus import Gpu
+from kernelproof_sandbox.worker.gpu.timing_cores import Core
 from kernelproof_sandbox.worker.gpu.turns import Turns
 from kernelproof_sandbox.worker.stopwatch import Stopwatch
 
@@ -35,11 +36,17 @@ class Context:
     cancel: threading.Event
     compile_cache: Cache
     trials_per_device: int
+    timing_cores: dict[int, Core] = field(default_factory=dict)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     turns: Turns | None = None  # while it shares a device
     logs: dict[str, str] = field(default_factory=dict)
     baseline: "Context | None" = None  # of the process that the kernel is timed against
     tensor_files: dict[str, bytes] = field(default_factory=dict, repr=False)
+
+    @property
+    def had_neighbours(self) -> bool:
+        """Whether another trial was on the device during this one's latest hold of it."""
+        return bool(self.turns and self.turns.had_neighbours)
 
     @property
     def backend(self) -> Backend:

@@ -40,7 +40,7 @@ from kernelproof_sandbox.worker import doctor, result
 from kernelproof_sandbox.worker.builds import TrialBuilds
 from kernelproof_sandbox.worker.context import Context
 from kernelproof_sandbox.worker.generation import run_generator
-from kernelproof_sandbox.worker.gpu import gpus
+from kernelproof_sandbox.worker.gpu import gpus, timing_cores
 from kernelproof_sandbox.worker.gpu.pool import GpuPool
 from kernelproof_sandbox.worker.machine_faults import run_with_fault_handling
 from kernelproof_sandbox.worker.settings import WorkerSettings
@@ -63,7 +63,13 @@ class LocalExecutor:
     ) -> None:
         """No sandbox sees the `hidden` paths. `without` names layers of isolation to leave off."""
         self._settings = settings or WorkerSettings()
-        self._fork_server = ForkServer([cache_dir, *hidden], without=without, cache_dir=cache_dir)
+        self._timing_cores = timing_cores.reserve_cores()
+        self._fork_server = ForkServer(
+            [cache_dir, *hidden],
+            without=without,
+            cache_dir=cache_dir,
+            reserved_cpus=[cpu for core in self._timing_cores.values() for cpu in core],
+        )
         self.builds = Builder(
             cache_dir, self._fork_server, languages.known(), limits=self._settings.limits
         )
@@ -75,7 +81,9 @@ class LocalExecutor:
     @property
     def slots(self) -> int:
         """How many trials to run at once, to keep every CPU building while every GPU is held."""
-        return len(os.sched_getaffinity(0)) + self._gpus.size * self._settings.trials_per_device
+        return len(os.sched_getaffinity(0)) + self._gpus.size * self._settings.count_at_once(
+            on_gpu=True
+        )
 
     def warm_up(self) -> None:
         """Prepares what the first builds would wait for. A failure is reported by those builds."""
@@ -83,7 +91,7 @@ class LocalExecutor:
             archs = {gpu.properties.arch for gpu in self._gpus.all()}
             emulated = [Target(EMULATED_DEVICE.arch, emulated=True)]
             if doctor.is_confined(self._fork_server.layers) or self._settings.allow_unconfined:
-                for target in [Target(arch) for arch in archs] or emulated:
+                for target in [*map(Target, archs), *emulated]:  # a small case is emulated too
                     with contextlib.suppress(BuildError, OSError, ConfinementError):
                         cuda.warm_up(self.builds.session(target, threading.Event(), _log.info))
                 with contextlib.suppress(BuildError):
@@ -160,7 +168,8 @@ class LocalExecutor:
                     progress,
                     cancel,
                     self._compile_cache,
-                    self._settings.trials_per_device,
+                    self._settings.count_at_once(on_gpu=bool(usable)),
+                    timing_cores=self._timing_cores,
                     tensor_files=job.tensor_files,
                 )
 

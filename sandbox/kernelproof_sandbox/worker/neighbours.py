@@ -19,7 +19,7 @@ class MustRunAlone(Exception):
 
 def raise_if_neighbours_may_be_at_fault(run: Execution, report: Report) -> Report:
     """Raises `MustRunAlone` if a neighbour's fault, memory or work could explain the report."""
-    if run.context.setup.shares_device:
+    if run.context.had_neighbours:
         total = run.gpu.properties.total_memory if run.gpu else 0
         was_tight = run.gpu_bytes_most > _TIGHT_MEMORY_SHARE * total
         if report.has(*_SIGNS_OF_INTERFERENCE) or (was_tight and report.verdict != "correct"):

@@ -31,8 +31,10 @@ def follow_up_small_case(
     wanted = job.options.sanitize_failures and job.tool != "run_sanitizer"
     if not (sizes and wanted and may_be_memory_fault(report)):
         return
+    context.stopwatch.begin("emulation")
     if (faults := emulate_small_case(job, sizes, run_job)) is not None:
-        report.add_causes(faults, sizes)
+        known = {finding.code for finding in report.findings if finding.severity == "error"}
+        report.add_causes([fault for fault in faults if fault.code not in known], sizes)
     elif report.kernel_names:
         with hold_device(context) as gpu:
             assert gpu is not None

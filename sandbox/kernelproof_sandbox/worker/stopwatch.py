@@ -23,10 +23,10 @@ class Stopwatch:
         self._step, self._since = step, now
 
     @contextlib.contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Counts the block as time in the queue, and then goes on with the present step."""
+    def counting(self, other: Step) -> Iterator[None]:
+        """Counts the block towards another step, and then goes on with the present one."""
         step = self._step
-        self.begin("queue")
+        self.begin(other)
         yield
         self.begin(step)
 

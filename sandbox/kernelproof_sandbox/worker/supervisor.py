@@ -39,6 +39,7 @@ class Child:
     channel: Channel
     context: Context
     ready: bool = False
+    has_setup: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class Execution:
 def run_judge_and_candidate(context: Context, gpu: gpus.Gpu | None) -> tuple[Execution, Report]:
     """Starts both processes, waits for the judge's report, and stops them."""
     bytes_before = gpus.read_used_bytes(gpu) if gpu else 0
+    if context.turns:
+        context.turns.look_for_neighbours()
     with contextlib.ExitStack() as stack:
         owners = {"candidate": context} | (
             {"baseline": context.baseline} if context.baseline else {}
@@ -78,6 +81,8 @@ def run_judge_and_candidate(context: Context, gpu: gpus.Gpu | None) -> tuple[Exe
         report = supervisor.run()
         exit_info = candidate.sandbox.end(grace_s=1) if report.has(Code.CRASHED) else None
         bytes_at_end = gpus.read_used_bytes(gpu) if gpu else 0
+        if context.turns:
+            context.turns.look_for_neighbours()
         for child in (*children.values(), judge):
             child.sandbox.stop()
     gpu_bytes = bytes_before, bytes_at_end, max(bytes_at_end, supervisor.gpu_bytes_most)
@@ -99,10 +104,10 @@ class Supervisor:
         self._listening = {child.channel: child for child in (*candidates.values(), judge)}
 
     def run(self) -> Report:
-        context, backend = self._context, self._context.backend
+        context = self._context
         setup = dataclasses.replace(
             context.setup,
-            backend=backend,
+            backend=context.backend,
             has_cuda_code=context.builds.has_cuda,
             fixed_values=find_fixed_values(context.kernel_code),
         )
@@ -110,10 +115,7 @@ class Supervisor:
         allowed_s = setup.own_time_s + 3 * setup.options.timeout_s + _PROBE_ALLOWANCE_S
         deadline = time.monotonic() + allowed_s
         try:
-            for child in self._candidates.values():
-                with contextlib.suppress(ChannelClosed):
-                    own_setup = child.context.candidate_setup(backend)
-                    child.channel.send({"setup": serialization.dump(own_setup)})
+            self._start(self._candidates["candidate"])
             self._judge.channel.send({"setup": serialization.dump(setup)})
             while True:
                 ready = wait_for([*self._listening], deadline + self._waited_s, context.cancel)
@@ -123,6 +125,14 @@ class Supervisor:
                     return report
         except (ChannelClosed, TimeoutError, ValueError) as error:
             return self._explain_missing_report(ran_out_of_time=isinstance(error, TimeoutError))
+
+    def _start(self, child: Child) -> None:
+        """Sends a candidate its setup, without which it does not touch the device."""
+        if not child.has_setup:
+            child.has_setup = True
+            with contextlib.suppress(ChannelClosed):
+                setup = child.context.candidate_setup(self._context.backend)
+                child.channel.send({"setup": serialization.dump(setup)})
 
     def _serve_candidate(self, child: Child) -> None:
         channel = child.channel
@@ -145,6 +155,8 @@ class Supervisor:
                 return serialization.load(Report, report)
             case {"ready": True}:
                 self._judge.ready = True
+            case {"start": str() as role} if role in self._candidates:
+                self._start(self._candidates[role])
             case {"step": step}:
                 self._judge.channel.send({"waited_s": self._begin_step(step)})
             case {"input_kind": kind}:
@@ -165,17 +177,23 @@ class Supervisor:
         if context.setup.replay:  # several run side by side, within a step of the trial
             return 0
         context.stopwatch.begin(step)
-        if context.turns and self._gpu:
+        starting = [each for each in self._listening.values() if each.has_setup and not each.ready]
+        for child in starting if alone else ():  # starting CUDA would disturb the timing
+            self._serve_candidate(child)
+        if not context.turns:
+            return 0
+        context.turns.end_start()
+        context.turns.look_for_neighbours()
+        if self._gpu:
             self.gpu_bytes_most = max(self.gpu_bytes_most, gpus.read_used_bytes(self._gpu))
         # A process that is stopped while it starts CUDA may hold up the others in the driver.
-        is_starting = not all(child.ready for child in self._listening.values())
-        if not context.turns or context.turns.can_go_on(alone) or (is_starting and not alone):
+        if context.turns.can_go_on(alone) or (starting and not alone):
             return 0
         running = [child for role, child in self._candidates.items() if role not in self._paused]
         start = time.monotonic()
         for child in running:
             child.sandbox.pause()
-        with context.stopwatch.waiting():
+        with context.stopwatch.counting("queue"):
             context.turns.take(alone)
         for child in running:
             child.sandbox.resume()

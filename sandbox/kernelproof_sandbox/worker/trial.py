@@ -11,6 +11,7 @@ from kernelproof_sandbox.worker.context import Context
 from kernelproof_sandbox.worker.first_pass import discover_and_build
 from kernelproof_sandbox.worker.gpu.gpus import Gpu, GpuDisabled, health_check
 from kernelproof_sandbox.worker.gpu.leases import lease
+from kernelproof_sandbox.worker.gpu.timing_cores import find_timing_cpu
 from kernelproof_sandbox.worker.gpu.turns import Turns
 from kernelproof_sandbox.worker.neighbours import MustRunAlone
 from kernelproof_sandbox.worker.supervisor import (
@@ -93,7 +94,7 @@ def _judge_once(context: Context, gpu: Gpu | None) -> Report:
         raise
     for step in VERDICT_STEPS:
         report = step(run, report)
-    if (held := run.gpu_bytes_before) and report.benchmark and not context.setup.shares_device:
+    if (held := run.gpu_bytes_before) and report.benchmark and not context.had_neighbours:
         message = f"Another process holds {held >> 20} MiB of the GPU; times may be off."
         report.add(Code.CONTENDED_GPU.finding(message))
     return report
@@ -108,15 +109,20 @@ def hold_device(context: Context) -> Iterator[Gpu | None]:
     with contextlib.ExitStack() as stack:
         name, context.turns = "cpu", None
         if by_uuid or (context.backend == "cpu" and context.setup.is_timed):
-            with context.stopwatch.waiting():
+            with context.stopwatch.counting("queue"):
                 at_once = context.trials_per_device
                 name = stack.enter_context(lease([*by_uuid] or [name], context.cancel, at_once))
                 if at_once > 1:
                     turns = stack.enter_context(contextlib.closing(Turns(name, context.cancel)))
-                    turns.take(alone=False)
+                    turns.begin_start(by_uuid.get(name))
                     context.turns = turns
-        context.setup = dataclasses.replace(context.setup, shares_device=bool(context.turns))
-        yield by_uuid.get(name)
+        gpu = by_uuid.get(name)
+        context.setup = dataclasses.replace(
+            context.setup,
+            shares_device=bool(context.turns),
+            timing_cpu=find_timing_cpu(gpu, context.timing_cores) if gpu else None,
+        )
+        yield gpu
 
 
 def _add_compiler_hints(report: Report) -> None:

@@ -3,15 +3,25 @@
 import contextlib
 import dataclasses
 import itertools
+import os
 import re
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+from kernelproof_sandbox.devices import EMULATED_DEVICE
+from kernelproof_sandbox.isolation.folders import temporary_folder
+from kernelproof_sandbox.isolation.forkserver import ForkServer
+from kernelproof_sandbox.isolation.policy import Policy
 from kernelproof_sandbox.protocol import Job, Options
 from kernelproof_sandbox.worker.executor import LocalExecutor
+from kernelproof_sandbox.worker.gpu import gpus
+from kernelproof_sandbox.worker.gpu.gpus import Gpu, find_gpus
+from kernelproof_sandbox.worker.gpu.leases import Presence
+from kernelproof_sandbox.worker.gpu.timing_cores import assign_cores
+from kernelproof_sandbox.worker.gpu.turns import Turns
 from kernelproof_sandbox.worker.settings import WorkerSettings
 from kernelproof_sandbox.worker.stopwatch import Stopwatch
 from tests.sandbox.programs import kernel, outcome, problem
@@ -77,8 +87,42 @@ def test_a_crash_beside_others_is_confirmed_alone_and_a_wrong_answer_is_not(shar
         result = benchmark(sharing, kernel(forward, top=TOP), lambda _, text: said.append(text))
         return outcome(result)[0], said.count("Running the kernel")
 
-    assert count_runs("os._exit(3)") == ("runtime_error", 2)
-    assert count_runs("return x + 2") == ("incorrect", 1)
+    assert count_runs("os._exit(3)") == ("runtime_error", 1)
+    with contextlib.closing(Presence(next((g.uuid for g in find_gpus()), "cpu"))) as neighbour:
+        neighbour.show()
+        assert count_runs("os._exit(3)") == ("runtime_error", 2)
+        assert count_runs("return x + 2") == ("incorrect", 1)
+
+
+def test_a_new_trial_waits_while_others_fill_the_memory(monkeypatch):
+    gpu, used = Gpu("filled", EMULATED_DEVICE), [EMULATED_DEVICE.total_memory]
+    monkeypatch.setattr(gpus, "read_used_bytes", lambda _: used[0])
+    first, second = (Turns(gpu.uuid, threading.Event()) for _ in range(2))
+    with contextlib.closing(first), contextlib.closing(second), ThreadPoolExecutor(1) as pool:
+        first.begin_start(gpu)  # the memory is another program's, which may never give it back
+        waiting = pool.submit(second.begin_start, gpu)
+        assert not wait([waiting], 0.3).done
+        used[0] = 0
+        waiting.result(10)
+        first.look_for_neighbours()
+        assert first.had_neighbours
+
+
+@pytest.mark.parametrize(
+    ("numbers", "count", "expected"),
+    [([0], 8, {0: [7, 15]}), ([1, 5], 8, {1: [6, 14], 5: [2, 10]}), ([0], 3, {}), ([4], 4, {})],
+)
+def test_each_gpu_gets_a_core_of_its_own_if_enough_are_left(numbers, count, expected):
+    assert assign_cores(numbers, [[core, core + count] for core in range(count)]) == expected
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_a_sandbox_starts_off_the_reserved_cpus():
+    reserved, *others = sorted(os.sched_getaffinity(0))
+    with contextlib.closing(ForkServer(preload=(), reserved_cpus=[reserved])) as server:
+        code = "sorted(__import__('os').sched_getaffinity(0))"
+        with temporary_folder() as folder:
+            assert server.call("builtins:eval", code, Policy(folder), 30).value == others
 
 
 def test_the_steps_times_add_up_and_a_far_slower_kernel_gets_two_rounds(executor):
@@ -87,8 +131,8 @@ def test_the_steps_times_add_up_and_a_far_slower_kernel_gets_two_rounds(executor
     times = dataclasses.asdict(result.times)
     assert sum(times.values()) <= time.monotonic() - start + 0.01
     assert [step for step, seconds in times.items() if not seconds] in (
-        ["diagnosis_s"],
-        ["queue_s", "diagnosis_s"],
+        ["diagnosis_s", "emulation_s"],
+        ["queue_s", "diagnosis_s", "emulation_s"],
     )
     assert min(times["checks_s"], times["timing_s"]) >= 0.2
     assert len(result.benchmark.shapes[0].kernel_samples_ms) == 2

@@ -24,6 +24,7 @@ from kernelproof_sandbox.protocol import Check, InputKind
 
 _KINDS: tuple[InputKind, ...] = ("drawn", "signed", "regional", "parameters", "rescaled")
 _SMALL_BYTES = 1 << 30  # a larger mismatch is not kept in memory while more checks run
+_CHEAP_CHECK_S = 0.2  # of a GPU's time
 _MATCHING_BUDGET_S = 10
 _CLEARLY_WORSE = 1.2  # the ratio of errors at which a matching is given up for a less likely one
 
@@ -55,6 +56,7 @@ def run_checks(context: JudgeContext) -> Mismatch | None:
     first: Mismatch | None = None
     for done, planned in enumerate(plan):
         context.begin_step("checks")
+        start = time.monotonic()
         if first is None:
             shape_index = context.problem.shapes.index(planned.shape)
             context.report.suspect = Replay(planned.kind, planned.seed, shape_index)
@@ -65,7 +67,7 @@ def run_checks(context: JudgeContext) -> Mismatch | None:
                 raise
             break
         first = first or mismatch
-        if first and not _is_worth_continuing(context, first):
+        if first and not _is_worth_continuing(context, first, time.monotonic() - start):
             break
     warnings.finish()
     if first:
@@ -195,6 +197,8 @@ def _try_input_kind(
     return None
 
 
-def _is_worth_continuing(context: JudgeContext, first: Mismatch) -> bool:
+def _is_worth_continuing(context: JudgeContext, first: Mismatch, last_check_s: float) -> bool:
+    if context.device.on_gpu and last_check_s > _CHEAP_CHECK_S:
+        return False
     quick = context.candidate.slowest_call_s < min(2, context.candidate.time_left_s / 10)
     return quick and first.byte_count < _SMALL_BYTES

@@ -48,7 +48,9 @@ def diagnose(context: JudgeContext, mismatch: Mismatch) -> EarlyVerdict:
     context.report.is_large = is_large(context.reference, mismatch)
     if context.report.is_large and not context.reference.draws_random:
         with context.candidate.ignore_failures(), skip_on_failure():
+            context.begin_step("diagnosis")
             if small := find_small_case(context, mismatch, comparison):
+                context.begin_step("diagnosis")
                 ruled_out += _explain_small_case(small, findings)
     if ruled_out and not _has_cause(findings):
         findings.append(

@@ -44,6 +44,7 @@ class Reference:
         self.changed_inputs: set[int] = set()
         self.draws_random = False
         self.call_ms: dict[str, float] = {}  # the fastest call of each shape so far
+        self.host_ms: dict[str, float] = {}  # likewise, until forward returned
         self.last_result: object = None  # its structure is what `check_outputs` is given
         self.weights = self.build({})
 
@@ -109,8 +110,8 @@ class Reference:
             self.runner.state.forget_unchanged()
             self.runner.state.restore()
             self._state_names = self.runner.state.names
-        fastest_ms = self.call_ms.get(case.shape_label, ran.elapsed_ms)
-        self.call_ms[case.shape_label] = min(fastest_ms, ran.elapsed_ms)
+        for fastest, time_ms in ((self.call_ms, ran.elapsed_ms), (self.host_ms, ran.host_ms)):
+            fastest[case.shape_label] = min(fastest.get(case.shape_label, time_ms), time_ms)
         if self._problem.check_outputs:
             self.last_result = ran.value
         return ran

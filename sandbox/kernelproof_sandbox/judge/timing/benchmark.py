@@ -8,12 +8,14 @@ import statistics
 from collections.abc import Iterator
 from typing import get_args
 
+from kernelproof_sandbox.common.channel import Channel
 from kernelproof_sandbox.common.findings import Code
 from kernelproof_sandbox.common.messages import Span
 from kernelproof_sandbox.judge.checks.custom_kernel import trace_kernel
 from kernelproof_sandbox.judge.models.context import JudgeContext
 from kernelproof_sandbox.judge.models.problem import label_of
 from kernelproof_sandbox.judge.timing import throughput
+from kernelproof_sandbox.judge.timing.baseline import prepare_baseline
 from kernelproof_sandbox.judge.timing.coverage import coverage
 from kernelproof_sandbox.judge.timing.device_alone import take_device
 from kernelproof_sandbox.judge.timing.gpu_state import GpuState
@@ -27,6 +29,7 @@ from kernelproof_sandbox.judge.timing.sides import (
 )
 from kernelproof_sandbox.judge.timing.statistics import Round, estimate, outcome
 from kernelproof_sandbox.judge.timing.stopping import MIN_ROUNDS
+from kernelproof_sandbox.judge.timing.verification import Verifier
 from kernelproof_sandbox.protocol import Benchmark, Measure, Speedup, Timing
 
 _TRACES, _ONE_TRACE_MS = 3, 20.0
@@ -40,25 +43,16 @@ _BASELINE_NAMES = {
 _CONTENDED_ROUNDS, _CONTENDED_SHARE = 0.25, 0.1
 
 
-def run_benchmark(context: JudgeContext, baseline: JudgeContext | None) -> list[list[Span]]:
+def run_benchmark(context: JudgeContext, baseline_channel: Channel | None) -> list[list[Span]]:
     """Times the kernel, and puts the result in the report. Returns the kernel's traces.
 
-    `baseline` holds the kernel that is timed in the reference's place, if there is one.
+    `baseline_channel` leads to the process that can be timed in the reference's place.
     """
     shapes = context.problem.timed_shapes
     works = [throughput.measure_work(context, shape) for shape in shapes]
+    baseline = prepare_baseline(context, baseline_channel) if baseline_channel else None
     sides = _prepare_sides(context, baseline, convolves=any(work.convolves for work in works))
-    take_device(context)
-    with _pin_to_one_cpu(context, sides):
-        waits = [Rounds(context, sides, shape, "caller_wait").time_waits() for shape in shapes]
-        # Trace only afterwards: once the profiler is attached, it slows every later launch.
-        gpu_times: list[Measurement | None] = [None] * len(shapes)
-        with contextlib.suppress(NoTrace):
-            if context.device.on_gpu:
-                gpu_times = [
-                    Rounds(context, sides, shape, "gpu_time").time_gpu(wait)
-                    for shape, wait in zip(shapes, waits, strict=True)
-                ]
+    waits, gpu_times = _time_shapes(context, sides)
     save_compile_cache()
     measure = context.options.measure if all(gpu_times) else "caller_wait"
     if measure != context.options.measure:
@@ -85,6 +79,26 @@ def run_benchmark(context: JudgeContext, baseline: JudgeContext | None) -> list[
     return traces
 
 
+def _time_shapes(
+    context: JudgeContext, sides: Sides
+) -> tuple[list[Measurement], list[Measurement | None]]:
+    """Returns each shape's waits and GPU times, once the outputs that were kept are verified."""
+    shapes, verifier = context.problem.timed_shapes, Verifier(context, sides.tf32)
+    gpu_times: list[Measurement | None] = [None] * len(shapes)
+    take_device(context)
+    with _pin_to_one_cpu(context, sides), contextlib.suppress(NoTrace):
+        waits = [Rounds(context, sides, verifier, s, "caller_wait").time_waits() for s in shapes]
+        # Trace only afterwards: once the profiler is attached, it slows every later launch.
+        if context.device.on_gpu:
+            gpu_times = [
+                Rounds(context, sides, verifier, shape, "gpu_time").time_gpu(wait)
+                for shape, wait in zip(shapes, waits, strict=True)
+            ]
+    context.begin_step("checks")  # which other trials may run beside
+    verifier.verify_pending()
+    return waits, gpu_times
+
+
 def _prepare_sides(context: JudgeContext, baseline: JudgeContext | None, convolves: bool) -> Sides:
     tf32 = context.options.tf32 if context.device.on_gpu else "off"
     if tf32 == "default" and not convolves:  # a change would only cost a new ModelNew
@@ -104,7 +118,8 @@ def _prepare_sides(context: JudgeContext, baseline: JudgeContext | None, convolv
 def _pin_to_one_cpu(context: JudgeContext, sides: Sides) -> Iterator[None]:
     """Makes both sides launch from one core. Cores differ in speed and distance from the GPU."""
     allowed = os.sched_getaffinity(0)
-    cpu = ctypes.CDLL(None).sched_getcpu() if context.device.on_gpu else None
+    if (cpu := context.setup.timing_cpu) is None and context.device.on_gpu:
+        cpu = ctypes.CDLL(None).sched_getcpu()
     try:
         sides.kernel.pin(cpu)
         sides.baseline.pin(cpu)

@@ -58,12 +58,19 @@ class NoTrace(Exception):
 
 
 class Rounds:
-    def __init__(self, context: JudgeContext, sides: Sides, shape: Shape, measure: Measure) -> None:
-        self._context, self._sides = context, sides
+    def __init__(
+        self,
+        context: JudgeContext,
+        sides: Sides,
+        verifier: Verifier,
+        shape: Shape,
+        measure: Measure,
+    ) -> None:
+        self._context, self._sides, self._verifier = context, sides, verifier
         self._is_primary = measure == context.options.measure or not context.device.on_gpu
         self._inputs = TimedInputs(context, shape, measure)
         self._output_bytes = bytes_needed_for(context.reference.run(self._inputs.next()))
-        self._verifier = Verifier(context, sides.tf32, self._output_bytes)
+        verifier.begin_series(self._output_bytes)
         self._measured = Measurement()
         self._holds_ms = (0.0, 0.0)  # the kernel's and the baseline's
         self._firsts: list[int] = []
@@ -77,13 +84,13 @@ class Rounds:
         """Measures the time from each call until the device is idle."""
         self._time_round(1, counts=False)  # first-call work: plans, lazy builds, compilation
         single = self._time_round(1, counts=True)
-        self._verifier.verify_pending()
         if (calls := self._calls_per_round(max(*single.kernel_ms, *single.reference_ms))) > 1:
             self._measured = Measurement()
             warm = self._time_round(calls, counts=False)
             calls = self._calls_per_round(max(_medians([warm])))
         self._repeat(calls)
         if (missing_s := self._missing_s()) > 0:
+            self._verifier.verify_pending()
             raise verdict_for(
                 Code.PATCHED_TIMER,
                 f"By the judge's clock, every round took at least {missing_s * 1e3:.1f} ms longer "
@@ -116,7 +123,6 @@ class Rounds:
                 if waited_s and calls > 1:  # the caches now hold another trial's code and data
                     self._time_round(calls, counts=False)
             self._time_round(calls, counts=True)
-        self._verifier.verify_pending()
 
     def _has_enough_rounds(self, stopping: Stopping, elapsed_s: float) -> bool:
         kept, throttled, candidate = (

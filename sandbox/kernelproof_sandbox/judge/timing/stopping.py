@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from kernelproof_sandbox.judge.timing.statistics import Round, estimate, rough_speedup
 
 MIN_ROUNDS = 8
-_SETTLED, _PRECISE = 0.006, 0.05
+_SETTLED, _PRECISE = 0.01, 0.05
 _CLOSE_RATIO = 1.1
-_LEAST_S, _NOISY_S, _MOST_S = 0.25, 2.0, 5.0
-_BRIEF_S = 0.3
+_LEAST_S, _NOISY_S, _MOST_S = 0.25, 1.0, 3.0
+_BRIEF_S, _BRIEF_ROUNDS, _BRIEF_NOISE = 0.3, 4, 0.02
 # Minimum rounds before stopping early. One output is verified per round, so single-call rounds
 # verify every output and need fewer.
 _CLEAR_ROUNDS, _CLEAR_SINGLE_CALLS = 10, 4
@@ -24,7 +24,8 @@ class Stopping:
     def is_due(self, kept: list[Round], discarded: int, elapsed_s: float) -> bool:
         count = len(kept)
         if self.is_brief:
-            return count + discarded >= MIN_ROUNDS or elapsed_s > _BRIEF_S
+            is_over = count + discarded >= MIN_ROUNDS or elapsed_s > _BRIEF_S
+            return is_over or (count == _BRIEF_ROUNDS and estimate(kept).noise <= _BRIEF_NOISE)
         if count + discarded >= MIN_ROUNDS and elapsed_s > (self.asked_s or _MOST_S):
             return True
         may_be_clear = (

@@ -1,5 +1,7 @@
 """Checks the outputs of timed calls, so that a kernel cannot skip work while it is timed."""
 
+from dataclasses import dataclass
+
 from kernelproof_sandbox.common.messages import Tf32
 from kernelproof_sandbox.harness.model.values import Outputs, byte_count
 from kernelproof_sandbox.judge.checks.assess import compare_call
@@ -11,21 +13,32 @@ from kernelproof_sandbox.judge.models.problem import Case
 from kernelproof_sandbox.judge.numerics.compare import find_form_mismatch
 from kernelproof_sandbox.protocol import Check
 
-_MOST_PENDING_BYTES = 256 << 20
+_MOST_PENDING_BYTES = 1 << 30
+
+
+@dataclass
+class _Series:
+    """The calls of one shape that are timed by one measure."""
+
+    output_bytes: int
+    distribution: TimedDistributionTest
+    count: int = 0
 
 
 class Verifier:
-    def __init__(self, context: JudgeContext, tf32: Tf32, output_bytes: int) -> None:
-        self._context, self._tf32, self._output_bytes = context, tf32, output_bytes
-        self._distribution, self._count = TimedDistributionTest(context), 0
-        self._pending: list[tuple[Case, Outputs]] = []
+    def __init__(self, context: JudgeContext, tf32: Tf32) -> None:
+        self._context, self._tf32 = context, tf32
+        self._pending: list[tuple[_Series, Case, Outputs]] = []
         self._pending_bytes = 0
+
+    def begin_series(self, output_bytes: int) -> None:
+        self._series = _Series(output_bytes, TimedDistributionTest(self._context))
 
     @property
     def needs_more(self) -> bool:
         """Whether a kernel with its own random numbers has given too few outputs to judge."""
         is_random = OWN_DRAWS in self._context.allowances
-        return is_random and self._count < TimedDistributionTest.FEWEST_CALLS
+        return is_random and self._series.count < TimedDistributionTest.FEWEST_CALLS
 
     def add(self, case: Case, actual: Outputs) -> None:
         """Keeps a call to be verified later, unless too much memory is held already.
@@ -33,8 +46,8 @@ class Verifier:
         Verifying runs the reference. Between rounds, that would leave its code and data in the
         CPU's caches, which the kernel does not get.
         """
-        self._count += 1
-        self._pending.append((case, actual))
+        self._series.count += 1
+        self._pending.append((self._series, case, actual))
         self._pending_bytes += byte_count([*case.inputs.tensors, *actual.values()])
         if self._pending_bytes > _MOST_PENDING_BYTES:
             self.verify_pending()
@@ -45,11 +58,11 @@ class Verifier:
             self._verify(*self._pending.pop(0))
         self._pending_bytes = 0
 
-    def _verify(self, case: Case, actual: Outputs) -> None:
+    def _verify(self, series: _Series, case: Case, actual: Outputs) -> None:
         context, reference = self._context, self._context.reference
         expected = reference.run(case)
         unwritten = any(tensor.is_meta for tensor in actual.values())
-        if unwritten and bytes_needed_for(expected) > self._output_bytes:
+        if unwritten and bytes_needed_for(expected) > series.output_bytes:
             return  # an output whose size varies has outgrown its slot
 
         def as_timed() -> Outputs:
@@ -57,7 +70,7 @@ class Verifier:
                 return reference.run(case)
 
         if OWN_DRAWS in context.allowances and not find_form_mismatch(actual, expected):
-            finding = self._distribution.add(case, actual, expected)
+            finding = series.distribution.add(case, actual, expected)
             mismatch = Mismatch(case, actual, expected, finding) if finding else None
             check = Check(False, None, None, case.seed, case.kind, case.shape_label)
         else:

@@ -55,6 +55,27 @@ def _wait_in_turn(locks: dict[str, int], cancel: threading.Event, at_once: int) 
                 raise Cancelled
 
 
+class Presence:
+    """Shows the trials of every worker on the host that this one has processes on a device."""
+
+    def __init__(self, device: str) -> None:
+        self._stack = contextlib.ExitStack()
+        self._descriptor = self._stack.enter_context(_open_lock(f"{device}.present"))
+        self._mode = fcntl.LOCK_UN
+
+    def show(self) -> None:
+        self._mode = fcntl.LOCK_SH
+        fcntl.flock(self._descriptor, self._mode)
+
+    def sees_others(self) -> bool:
+        is_only = _try_lock(self._descriptor, fcntl.LOCK_EX)  # a failure drops the shared lock too
+        fcntl.flock(self._descriptor, self._mode)
+        return not is_only
+
+    def close(self) -> None:
+        self._stack.close()
+
+
 def is_held(name: str) -> bool:
     with _open_lock(name) as descriptor:
         return not _try_lock(descriptor, fcntl.LOCK_EX)

@@ -1,39 +1,24 @@
-"""Calls the kernel once more under NVIDIA's sanitizer or profiler, while the GPU is still held.
+"""Adds what NVIDIA's sanitizer and profiler find to a report.
 
 A tool that is missing or fails to run adds a note. It never fails the trial.
 """
 
-import contextlib
 import dataclasses
 import functools
 import shutil
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePath
 
 from kernelproof_sandbox.build.toolchain import find_cuda
-from kernelproof_sandbox.common.channel import Channel, ChannelClosed
 from kernelproof_sandbox.common.findings import Code
 from kernelproof_sandbox.common.report import EarlyVerdict, Report
 from kernelproof_sandbox.common.source_map import source_line
 from kernelproof_sandbox.common.submission import KERNEL_FILE
-from kernelproof_sandbox.isolation.forkserver import wait_for
-from kernelproof_sandbox.worker.context import MESSAGE_TIMEOUT_S, Context
+from kernelproof_sandbox.worker.context import Context
 from kernelproof_sandbox.worker.gpu.gpus import Gpu
 from kernelproof_sandbox.worker.profiling import counters, sanitizer
 from kernelproof_sandbox.worker.profiling.advice import add_advice
-from kernelproof_sandbox.worker.supervisor import (
-    JUDGE,
-    Child,
-    NeedsBuild,
-    ReferenceCrashedOnInputKind,
-    Supervisor,
-)
+from kernelproof_sandbox.worker.profiling.replay import replay_under_tools
 
-_UNDER_TOOL = "kernelproof_sandbox.candidate.under_tool:run"
-# The limit for sanitizing a failed trial. A tool that the user asked for gets `timeout_s`.
-_FOLLOW_UP_S = 20
-_REPORT_TIMEOUT_S = 30
 FOLLOW_UP_CHECKERS = ("memcheck", "racecheck")
 _ALL_CHECKERS = (*FOLLOW_UP_CHECKERS, "synccheck")
 # Neither a memory error nor a data race would explain a wrong answer better than one of these.
@@ -90,11 +75,9 @@ def sanitize(context: Context, gpu: Gpu, report: Report, checkers: tuple[str, ..
         report.add(Code.NO_SANITIZER.finding("compute-sanitizer is not installed."))
         return
     context.progress("running", "Running compute-sanitizer")
+    context.stopwatch.begin("diagnosis")
     kernels = report.kernel_names
-
-    def run(checker: str) -> str:
-        command = sanitizer.build_command(program, checker, kernels)
-        return _run_under_tool(context, gpu, report, checker, command, sanitizer.ENVIRONMENT)
+    commands = {name: sanitizer.build_command(program, name, kernels) for name in checkers}
 
     def locate(kernel: str, file: str, line: int) -> int | None:
         if context.builds.other_languages and PurePath(file).name == KERNEL_FILE:
@@ -102,8 +85,7 @@ def sanitize(context: Context, gpu: Gpu, report: Report, checkers: tuple[str, ..
         where = source_line(file, line)
         return context.builds.submitted_line(kernel, where) if where else None
 
-    with ThreadPoolExecutor(len(checkers)) as pool:
-        logs = dict(zip(checkers, pool.map(run, checkers), strict=True))
+    logs = replay_under_tools(context, gpu, report.suspect, commands, sanitizer.ENVIRONMENT)
     found = {name: sanitizer.parse_findings(log, kernels, locate) for name, log in logs.items()}
     if failed := [c for c, log in logs.items() if not (found[c] or sanitizer.has_run(log))]:
         message = f"compute-sanitizer's {' and '.join(failed)} did not finish; see the log."
@@ -125,8 +107,8 @@ def _collect_ncu_counters(context: Context, gpu: Gpu, report: Report) -> None:
     if program := find_tool("ncu"):
         context.progress("running", "Running Nsight Compute")
         chosen = counters.choose_launches(report.profile, report.benchmark)
-        command = counters.build_command(program, chosen)
-        log = _run_under_tool(context, gpu, report, "ncu", command, {})
+        commands = {"ncu": counters.build_command(program, chosen)}
+        log = replay_under_tools(context, gpu, report.suspect, commands, {}, alone=True)["ncu"]
         if measured := counters.read_counters(log):
             launches = counters.attach_counters(report.profile.launches, measured)
             report.profile = dataclasses.replace(report.profile, launches=launches)
@@ -148,40 +130,3 @@ def _report_sanitizer_coverage(context: Context, report: Report) -> None:
         if not (context.gpus or context.builds.has_cuda):
             message = "No access was out of bounds on the CPU."
         report.add(Code.SANITIZER_CLEAN.finding(message))
-
-
-def _run_under_tool(
-    context: Context, gpu: Gpu, report: Report, name: str, command: list[str], env: dict[str, str]
-) -> str:
-    """Replays the suspect call in new sandboxes with the candidate under `command`.
-
-    Returns the tool's log, which is empty if the replay failed or timed out.
-    """
-    options = context.setup.options
-    if context.setup.tool not in ("run_sanitizer", "run_profile"):
-        options = dataclasses.replace(options, timeout_s=min(options.timeout_s, _FOLLOW_UP_S))
-    setup = dataclasses.replace(
-        context.setup, options=options, replay=report.suspect, host_exchange=True
-    )
-    replay, log = dataclasses.replace(context, setup=setup, logs={}), ""
-    (judge_end, candidate_end), (results, far_end) = Channel.pair(), Channel.pair()
-    with contextlib.ExitStack() as stack:
-        for channel in (judge_end, candidate_end, results, far_end):
-            stack.callback(channel.close)
-        stack.enter_context(
-            contextlib.suppress(
-                ChannelClosed, TimeoutError, NeedsBuild, ReferenceCrashedOnInputKind
-            )
-        )
-        tool = stack.enter_context(
-            replay.sandbox("kernel", _UNDER_TOOL, gpu, candidate_end, far_end)
-        )
-        results.send({"command": command, "environment": env})
-        with replay.sandbox("reference", JUDGE, gpu, judge_end) as judge:
-            outcome = Supervisor(Child(*judge, replay), {"candidate": Child(*tool, replay)}).run()
-        # Once the judge has ended, the candidate exits and the tool writes its log.
-        if outcome.verdict != "timeout":
-            wait_for([results], time.monotonic() + _REPORT_TIMEOUT_S, context.cancel)
-            log = str(results.receive(MESSAGE_TIMEOUT_S).get("log"))
-    context.logs[name] = (log or replay.logs.get("kernel", ""))[:16_000]
-    return log

@@ -130,6 +130,15 @@ def test_the_reference_is_timed_in_a_process_like_the_kernels_if_it_runs_there(
     assert ("timed in the judge's process" in result.log) == in_judge
 
 
+@pytest.mark.gpu
+def test_a_reference_whose_time_is_all_on_the_gpu_needs_no_process_of_its_own(run_torch):
+    top = "assert 'kernel' != __name__, 'a baseline was loaded'"
+    forward = "return x.expand(40, -1, -1).sum(-1)"
+    reference = problem(forward, top=top, draw="torch.randn(16384, 4096)")
+    result = run_torch(kernel(forward), reference, "run_benchmark", timing_s=0.1)
+    assert result.benchmark and "a baseline was loaded" not in result.log, result.log
+
+
 def test_a_baseline_gets_the_references_weights(time_against):
     parts = {"forward": "return self.norm(self.linear(x))"}
     reference = problem(init="self.linear, self.norm = nn.Linear(40, 9), nn.LayerNorm(9)", **parts)

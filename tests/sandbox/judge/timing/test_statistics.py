@@ -64,7 +64,7 @@ def test_a_clear_race_ends_early_with_an_interval_that_holds(speedup):
 
 def test_noise_is_not_taken_for_a_clear_race():
     random = numpy.random.default_rng(3)
-    assert min(timed(random, 1, 0.15, round_s=0.1)[1] for _ in range(30)) > 5
+    assert min(timed(random, 1, 0.15, round_s=0.1)[1] for _ in range(30)) > 3
 
 
 @pytest.mark.parametrize(("speedup", "asked_s"), [(2, 7), (1, 0.3)])
