@@ -127,3 +127,14 @@ def never_seen(kernel: str) -> str:
     """Adds random white space to each part of a kernel's extensions, so that no step is cached."""
     spaces = "".join(random.choices(" \t", k=40))
     return re.sub(r"\b(__global__|(?:torch|at)::Tensor|void) ", rf"\1 {spaces}", kernel)
+
+
+def with_new_constant(kernel: str) -> str:
+    """Puts a constant of a new value into the body of the first CUDA or Triton kernel."""
+    value = random.getrandbits(30)
+    in_cuda = f" if (blockDim.x == {value + 2048}) __trap();"
+    in_triton = f"    version: tl.constexpr = {value}\n"
+    for head, text in ((r"__global__[^;{]*\{", in_cuda), (r"@triton\.jit.*?\):\n", in_triton)):
+        if found := re.search(head, kernel, re.DOTALL):
+            return kernel[: found.end()] + text + kernel[found.end() :]
+    return never_seen(kernel)

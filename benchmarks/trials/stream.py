@@ -1,18 +1,20 @@
-"""Measures a GPU's throughput on a mixed stream of right, wrong and slow kernels.
+"""Measures a GPU's throughput on a stream of kernels, which may be right, wrong or slow.
 
-    python -m benchmarks.trials.stream FOLDER --trials-per-device 1 4
+    python -m benchmarks.trials.stream FOLDER --released PYTHON --trials-per-device 1 6
+    python -m benchmarks.trials.stream tests/verdicts/production --versions 16
 
 FOLDER holds `<id>/kernel.py` and `<id>/reference.py`. Each setting gets a new service, to which all
-the kernels are sent at once through `run_benchmark`, altered so that no build is cached. The first
-setting is the baseline for the others' rates, verdicts and speed-ups.
+the kernels are sent at once through `run_benchmark`, altered so that no build is cached. With
+--versions they differ only in a constant. The first setting is the baseline for the others' rates,
+verdicts and speed-ups. A second run resumes from --results.
 """
 
-import argparse
 import statistics
 import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -20,32 +22,33 @@ from typing import Any
 
 import httpx
 
-from benchmarks.real_kernels import never_seen
+from benchmarks.real_kernels import Results, never_seen, parser_for, with_new_constant
 from benchmarks.served import Served
 from benchmarks.trials.throughput import prepare_headers, read_sources
 
 Trial = dict[str, Any]
+Edit = Callable[[str], str]
 
 
-def submit(client: httpx.Client, pair: Path) -> Trial:
+def submit(client: httpx.Client, edit: Edit, pair: Path) -> Trial:
     kernel, reference = read_sources(pair)
-    request = {"kernel_code": never_seen(kernel), "reference_code": reference}
+    request = {"kernel_code": edit(kernel), "reference_code": reference}
     return client.post("/v1/tools/run_benchmark", json=request).raise_for_status().json()
 
 
-def run_stream(pairs: list[Path], at_once: int, python: str) -> tuple[float, list[Trial]]:
-    """Returns the trials an hour, and the trials."""
+def run_stream(pairs: list[Path], edit: Edit, python: str, at_once: str) -> dict[str, Any]:
+    """Returns the trials, and their number in an hour."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        Served(Path(folder), python, KERNELPROOF_TRIALS_PER_DEVICE=str(at_once)) as served,
+        Served(Path(folder), python, KERNELPROOF_TRIALS_PER_DEVICE=at_once) as served,
         served.client(limits=httpx.Limits(max_connections=None)) as client,
         ThreadPoolExecutor(len(pairs)) as pool,
     ):
         served.wait_until_warm()
         list(pool.map(partial(prepare_headers, client), dict.fromkeys(pairs)))
         start = time.monotonic()
-        trials = list(pool.map(partial(submit, client), pairs))
-        return 3600 * len(trials) / (time.monotonic() - start), trials
+        trials = list(pool.map(partial(submit, client, edit), pairs))
+        return {"rate": 3600 * len(trials) / (time.monotonic() - start), "trials": trials}
 
 
 def print_steps(trials: list[Trial]) -> None:
@@ -67,23 +70,25 @@ def print_differences(pairs: list[Path], baseline: list[Trial], trials: list[Tri
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--trials-per-device", type=int, nargs="+", default=[1, 4])
+    parser = parser_for(__doc__, "stream.jsonl")
+    parser.add_argument("--released", metavar="PYTHON", help="of another version, to run first")
+    parser.add_argument("--trials-per-device", nargs="*", default=[""])
     parser.add_argument("--versions", type=int, default=1, help="how often each kernel is sent")
-    parser.add_argument("--python", default=sys.executable, help="that of another installation")
     options = parser.parse_args()
-    pairs = sorted(path.parent for path in options.folder.glob("*/kernel.py"))
-    pairs = [pair for pair in pairs for _ in range(options.versions)]
-    first = None
+    pairs = [pair for pair in options.pairs for _ in range(options.versions)]
+    edit = with_new_constant if options.versions > 1 else never_seen
+    settings = {"released": (options.released, "")} if options.released else {}
     for at_once in options.trials_per_device:
-        rate, trials = run_stream(pairs, at_once, options.python)
-        first = first or (rate, trials)
+        settings[f"{at_once} at once" if at_once else "default"] = sys.executable, at_once
+    results, first = Results(options.results), None
+    for name, setting in settings.items():
+        run = results.once(name, "stream", partial(run_stream, pairs, edit, *setting))
+        first, rate, trials = first or run, run["rate"], run["trials"]
         verdicts = dict(Counter(trial["verdict"] for trial in trials))
-        print(f"{at_once} at once: {rate:.0f} an hour, {rate / first[0]:.2f}x; {verdicts}")
+        print(f"{name}: {rate:.0f} an hour, {rate / first['rate']:.2f}x; {verdicts}")
         print_steps(trials)
-        if trials is not first[1]:
-            print_differences(pairs, first[1], trials)
+        if run is not first:
+            print_differences(pairs, first["trials"], trials)
 
 
 if __name__ == "__main__":

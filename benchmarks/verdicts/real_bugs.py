@@ -14,6 +14,7 @@ import re
 import statistics
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -125,6 +126,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--jobs", type=int, default=1, help="above 1, the times include neighbours")
     parser.add_argument("--output", type=Path, default=Path("real_bugs.jsonl"))
     arguments = parser.parse_args()
     labels = {label["id"]: label for label in json.loads(LABELS.read_text())["kernels"]}
@@ -132,16 +134,28 @@ def main() -> int:
     with (
         contextlib.closing(LocalExecutor(cache)) as executor,
         arguments.output.open("a", buffering=1) as output,
+        ThreadPoolExecutor(arguments.jobs) as pool,
     ):
         rows = map(json.loads, arguments.output.read_text().splitlines())
         records = {row["id"]: row for row in rows}
-        for name in labels:
-            if name not in records and (folder := arguments.folder / name).is_dir():
-                options = Options(device=arguments.device, seed=0)
-                sizes = labels[name]["small_sizes"] if arguments.device == "cpu" else {}
-                records[name] = run(executor, folder, options, sizes)
-                output.write(json.dumps(records[name]) + "\n")
-    return 0 if print_report(labels, records) else 1
+
+        def judge(name: str) -> Record:
+            sizes = labels[name]["small_sizes"] if arguments.device == "cpu" else {}
+            options = Options(device=arguments.device, seed=0)
+            return run(executor, arguments.folder / name, options, sizes)
+
+        names = [n for n in labels if n not in records and (arguments.folder / n).is_dir()]
+        for record in pool.map(judge, names):
+            records[record["id"]] = record
+            output.write(json.dumps(record) + "\n")
+    met = []
+    for title, set_aside in (("Developed on", False), ("Set aside", True)):
+        if part := {
+            n: r for n, r in records.items() if labels[n].get("set_aside", False) == set_aside
+        }:
+            print(f"{title}:")
+            met.append(print_report(labels, part))
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
