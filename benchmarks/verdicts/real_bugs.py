@@ -34,6 +34,7 @@ KINDS_BY_CODE = {
     "unwritten_memory": {"uninitialised", "launch_grid", "wrong_index"},
     "launch_failed": {"launch_grid", "shared_memory_limit"},
     "out_of_bounds": {"wrong_index"},
+    "host_tensor": {"host_pointer"},
     "ignores_strides": {"non_contiguous"},
     "transposed_parameter": {"transposed_weight", "wrong_weight_layout"},
     "unused_parameter": {"missing_bias", "unmatched_weight"},

@@ -77,6 +77,8 @@ def _apply_probe(
         stack.callback(setattr, kernel.launches, "on_arguments", None)
         stack.callback(setattr, kernel.host.tuners, "in_forward", False)
         kernel.host.tuners.in_forward = True
+        if probe.fill == "poison" and kernel.device.on_gpu:  # as in the first check
+            kernel.calls.interceptor = kernel.calls.look_for_host_tensor
         if probe.suppress == "calls":
             kernel.calls.interceptor = discard_work
         if buffers:

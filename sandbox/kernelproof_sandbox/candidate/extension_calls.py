@@ -10,7 +10,8 @@ from torch.utils._pytree import tree_map_only
 
 from kernelproof_sandbox.candidate.buffers import poison_
 from kernelproof_sandbox.candidate.extensions import Function
-from kernelproof_sandbox.harness.model.modules import exception_text
+from kernelproof_sandbox.common.messages import HostTensor
+from kernelproof_sandbox.harness.model.modules import calling_line, exception_text
 from kernelproof_sandbox.harness.operators import storage_of, tensors_in
 
 Interceptor = Callable[[str, Function, tuple[Any, ...], dict[str, Any]], Any]
@@ -22,6 +23,7 @@ class ExtensionCalls:
         self.errors: list[str] = []
         self.late: str | None = None  # a function that a thread called after forward returned
         self.interceptor: Interceptor | None = None
+        self.host_tensor: HostTensor | None = None  # the first that was seen
         self._is_awaited = is_awaited
         self._main_thread = threading.main_thread().ident
 
@@ -54,6 +56,24 @@ class ExtensionCalls:
         except Exception as error:
             self.note_error(name, error)
             raise
+
+    def look_for_host_tensor(
+        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """An interceptor that notes data on the CPU among a call's tensors on the GPU.
+
+        Integers and single values are left out, since host code often reads sizes and scales so.
+        """
+        given = [*enumerate(args, 1), *kwargs.items()]
+        tensors = {key: value for key, value in given if isinstance(value, torch.Tensor)}
+        on_host = [
+            k for k, t in tensors.items() if t.is_cpu and t.is_floating_point() and t.numel() > 1
+        ]
+        if on_host and any(t.is_cuda for t in tensors.values()) and not self.host_tensor:
+            self.host_tensor = HostTensor(
+                name, ", ".join(map(str, on_host)), calling_line("kernel")
+            )
+        return function(*args, **kwargs)
 
     def note_error(self, name: str, error: Exception) -> None:
         self.errors = [*self.errors[:4], f"{name} raised {exception_text(error)}"]

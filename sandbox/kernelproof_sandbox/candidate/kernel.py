@@ -1,6 +1,7 @@
 """Loads the submitted file, constructs its ModelNew, and collects what is observed of it."""
 
 import ctypes
+import dataclasses
 import importlib
 import inspect
 import os
@@ -172,6 +173,8 @@ class Kernel:
     def _explain_error(self, error: BaseException) -> Failure:
         """Describes an exception, with its place in the submitted files."""
         failure = _classify_error(error)
+        if failure.kind == "device_fault":
+            return dataclasses.replace(failure, host_tensor=self.calls.host_tensor)
         if isinstance(error, NameError) and (cause := self._unavailable.get(error.name or "")):
             advice = f"The problem's `{error.name}` could not be passed to the kernel: {cause}"
             return Failure("exception", f"{failure.message}. {advice}", failure.line)

@@ -1,7 +1,7 @@
 """Turns the failures and faults that a candidate reports into findings and verdicts."""
 
 from kernelproof_sandbox.common.findings import FINDINGS, Code
-from kernelproof_sandbox.common.messages import Failure, Fault, Hint
+from kernelproof_sandbox.common.messages import Failure, Fault, Hint, HostTensor
 from kernelproof_sandbox.common.report import EarlyVerdict, verdict_for
 from kernelproof_sandbox.common.runtime_hints import find_hint
 from kernelproof_sandbox.protocol import Finding
@@ -34,7 +34,17 @@ def verdict_for_failure(failure: Failure, launch_findings: list[Finding]) -> Ear
     if code in _MESSAGES:
         return verdict_for(code, _MESSAGES[code].format(text), failure.line)
     message = " ".join(filter(None, [text, find_hint(text)]))
-    return EarlyVerdict(*launch_findings, code.finding(message, failure.line))
+    causes = [_host_tensor_finding(failure.host_tensor)] if failure.host_tensor else []
+    return EarlyVerdict(*causes, *launch_findings, code.finding(message, failure.line))
+
+
+def _host_tensor_finding(call: HostTensor) -> Finding:
+    message = (
+        f"Before the GPU's fault, `{call.function}` was given tensors on the GPU together with data "
+        f"on the CPU, in argument {call.arguments}. A kernel cannot read that. Make it a parameter "
+        "or a buffer, so that it moves with the model, or create it on the input's device."
+    )
+    return Code.HOST_TENSOR.finding(message[:TEXT_LIMIT], call.line)
 
 
 def verdict_for_fault(fault: Fault) -> EarlyVerdict:

@@ -131,6 +131,8 @@ class Code(StrEnum):
     """Threads wait for others that never arrive."""
     ASSERTION = "assertion", "runtime_error"
     """An assertion or trap in device code."""
+    HOST_TENSOR = "host_tensor", "runtime_error"
+    """An extension's function was given a tensor on the CPU, and the GPU then reported a fault."""
     DEVICE_FAULT = "device_fault", "runtime_error"
     """The GPU reported an illegal access or a failed assertion."""
     OUT_OF_MEMORY = "out_of_memory", "runtime_error"

@@ -43,6 +43,15 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class HostTensor:
+    """A call of an extension's function that had tensors on both the CPU and the GPU."""
+
+    function: str
+    arguments: str  # the positions or keywords of those on the CPU
+    line: int | None
+
+
+@dataclass(frozen=True)
 class Failure:
     """Why the candidate could not carry out a request."""
 
@@ -63,6 +72,7 @@ class Failure:
     ]
     message: str
     line: int | None = None
+    host_tensor: HostTensor | None = None  # that came before a device fault
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Context:
     compile_cache: Cache
     trials_per_device: int
     timing_cores: dict[int, Core] = field(default_factory=dict)
+    gpu_environment: dict[str, str] = field(default_factory=dict)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     turns: Turns | None = None  # while it shares a device
     logs: dict[str, str] = field(default_factory=dict)
@@ -102,7 +103,8 @@ class Context:
                 self.write_tensor_files(folder)
             if role == "kernel":
                 stack.enter_context(self.builds.jit_cache.share_with(folder))
-            policy = Policy(folder, readable, gpu.uuid if gpu else None, limits=self.limits)
+            uuid, environment = (gpu.uuid, self.gpu_environment) if gpu else (None, {})
+            policy = Policy(folder, readable, uuid, environment, self.limits)
             sandbox = self.fork_server.spawn(entry, policy, [far_end, *others])
             try:
                 yield sandbox, channel

@@ -40,7 +40,7 @@ from kernelproof_sandbox.worker import doctor, result
 from kernelproof_sandbox.worker.builds import TrialBuilds
 from kernelproof_sandbox.worker.context import Context
 from kernelproof_sandbox.worker.generation import run_generator
-from kernelproof_sandbox.worker.gpu import gpus, timing_cores
+from kernelproof_sandbox.worker.gpu import gpus, timing_cores, work_queues
 from kernelproof_sandbox.worker.gpu.pool import GpuPool
 from kernelproof_sandbox.worker.machine_faults import run_with_fault_handling
 from kernelproof_sandbox.worker.settings import WorkerSettings
@@ -152,6 +152,9 @@ class LocalExecutor:
         if job.tool == "run_generate":
             setup = dataclasses.replace(setup, backend="cuda" if usable else "cpu")
             return run_generator(self._fork_server, self._settings.limits, setup, cancel)
+        kernels: list[Job | BaselineKernel] = [job, *filter(None, [job.baseline])]
+        sources = [text for each in kernels for text in (each.kernel_code, *each.files.values())]
+        gpu_environment = work_queues.choose_environment([job.reference_code, *sources])
         with contextlib.ExitStack() as stack:
 
             def create_context(kernel: Job | BaselineKernel) -> Context:
@@ -170,6 +173,7 @@ class LocalExecutor:
                     self._compile_cache,
                     self._settings.count_at_once(on_gpu=bool(usable)),
                     timing_cores=self._timing_cores,
+                    gpu_environment=gpu_environment,
                     tensor_files=job.tensor_files,
                 )
 

@@ -5,7 +5,7 @@ import dataclasses
 from kernelproof_sandbox.common.findings import CAUSES, Code
 from kernelproof_sandbox.common.report import EarlyVerdict, at_sizes
 from kernelproof_sandbox.common.sizes import describe_sizes
-from kernelproof_sandbox.judge.diagnosis.evidence import Evidence, skip_on_failure
+from kernelproof_sandbox.judge.diagnosis.evidence import Evidence, get_overrun_s, skip_on_failure
 from kernelproof_sandbox.judge.diagnosis.experiments import run_experiments
 from kernelproof_sandbox.judge.diagnosis.in_place import find_inputs_not_updated
 from kernelproof_sandbox.judge.diagnosis.patterns import find_error_pattern
@@ -46,16 +46,16 @@ def diagnose(context: JudgeContext, mismatch: Mismatch) -> EarlyVerdict:
         findings.insert(0 if _get_tuning_cause(mismatch) else len(findings), mismatch.cause)
     ruled_out = _explain(Evidence(context, mismatch, comparison, findings))
     context.report.is_large = is_large(context.reference, mismatch)
-    if context.report.is_large and not context.reference.draws_random:
-        with context.candidate.ignore_failures(), skip_on_failure():
+    # A misread step is wrong at every size, so a small case would add nothing.
+    is_misread = any(finding.code == Code.DIFFERENT_STEP for finding in findings)
+    if context.report.is_large and not (context.reference.draws_random or is_misread):
+        with context.candidate.ignore_failures(get_overrun_s(context)), skip_on_failure():
             context.begin_step("diagnosis")
             if small := find_small_case(context, mismatch, comparison):
                 context.begin_step("diagnosis")
-                ruled_out += _explain_small_case(small, findings)
+                ruled_out = max(ruled_out, _explain_small_case(small, findings), key=len)
     if ruled_out and not _has_cause(findings):
-        findings.append(
-            Code.RULED_OUT.finding(f"Ruled out: {', '.join(dict.fromkeys(ruled_out))}.")
-        )
+        findings.append(Code.RULED_OUT.finding(f"Ruled out: {', '.join(ruled_out)}."))
     warnings = [context.weights.warn_of_guessed(), context.weights.warn_of_uncopied()]
     return EarlyVerdict(*findings, facts, *filter(None, warnings))
 

@@ -30,6 +30,7 @@ from kernelproof_sandbox.protocol import Finding
 
 _BUDGET_S = {"cuda": 1.5, "cpu": 6.0, "emulated": 10.0}
 _EMULATED_CALLS = 40
+_GPU_OVERRUN_S = 1.5
 _REPEATS = {"cuda": 3, "cpu": 2, "emulated": 1}
 _NOISE_MULTIPLE = 8
 # The smallest relative change that counts: just above what reordered atomic additions cause.
@@ -242,6 +243,11 @@ class Evidence:
 
 def _take_parts(outputs: Outputs) -> Outputs:
     return {path: take_leading_part(tensor) for path, tensor in outputs.items()}
+
+
+def get_overrun_s(context: JudgeContext) -> float | None:
+    """Returns how long a kernel that hangs under a probe may keep a GPU, beyond the budget."""
+    return _GPU_OVERRUN_S if context.device.on_gpu else None
 
 
 def _choose_budget_s(context: JudgeContext) -> float:

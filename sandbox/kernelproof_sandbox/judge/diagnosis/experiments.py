@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from kernelproof_sandbox.common.findings import Code
 from kernelproof_sandbox.judge.diagnosis.changed_reference import find_changed_reference
 from kernelproof_sandbox.judge.diagnosis.dependence import find_wrong_dependence
-from kernelproof_sandbox.judge.diagnosis.evidence import Evidence, skip_on_failure
+from kernelproof_sandbox.judge.diagnosis.evidence import Evidence, get_overrun_s, skip_on_failure
 from kernelproof_sandbox.judge.diagnosis.nondeterminism import (
     find_nondeterminism,
     has_harmless_race,
@@ -53,7 +53,7 @@ def run_experiments(evidence: Evidence) -> list[str]:
     """Appends the findings of every experiment to the evidence, and returns what was ruled out."""
     context, findings, ruled_out = evidence.context, evidence.findings, []
     explanation, races = None, []
-    with context.candidate.ignore_failures():
+    with context.candidate.ignore_failures(get_overrun_s(context)):
         context.candidate.time_left_s += evidence.budget_s
         context.weights.perturb_constant_weights(evidence.case.kind == "parameters")
         if not evidence.find_wrong(evidence.actual, evidence.path).any() and evidence.is_partial:

@@ -119,7 +119,7 @@ class Candidate:
         return RemoteCallResult(called, outputs, roundtrip_s, sent - start)
 
     @contextlib.contextmanager
-    def ignore_failures(self) -> Iterator[None]:
+    def ignore_failures(self, limit_s: float | None = None) -> Iterator[None]:
         """For calls that a probe alters: a failure ends the block, and changes no verdict."""
         review, time_left_s = self._review, self.time_left_s
 
@@ -128,7 +128,7 @@ class Candidate:
                 raise verdict_for(Code.EXCEPTION, "A probe failed.")
 
         self._review = stop_at_failure
-        self.time_left_s = min(self._timeout_s, 10 + 10 * self.slowest_call_s)
+        self.time_left_s = min(self._timeout_s, limit_s or 10 + 10 * self.slowest_call_s)
         try:
             with contextlib.suppress(EarlyVerdict):
                 yield

@@ -89,6 +89,7 @@ def sanitize(context: Context, gpu: Gpu, report: Report, checkers: tuple[str, ..
     found = {name: sanitizer.parse_findings(log, kernels, locate) for name, log in logs.items()}
     if failed := [c for c, log in logs.items() if not (found[c] or sanitizer.has_run(log))]:
         message = f"compute-sanitizer's {' and '.join(failed)} did not finish; see the log."
+        message += " `run_sanitizer` gives it more time." * (context.setup.tool != "run_sanitizer")
         report.add(Code.NO_SANITIZER.finding(message))
     others = [finding for checker in checkers[1:] for finding in found[checker]]
     if report.verdict == "correct":

@@ -21,7 +21,7 @@ from kernelproof_sandbox.worker.supervisor import (
 
 _UNDER_TOOL = "kernelproof_sandbox.candidate.under_tool:run"
 # The kernel's limit when a failed trial is sanitized. A tool that was asked for gets `timeout_s`.
-_FOLLOW_UP_S = 5
+_FOLLOW_UP_S = 3
 _IMPORT_TIMEOUT_S, _REPORT_TIMEOUT_S = 60, 30
 _FAILURES = (ChannelClosed, TimeoutError, NeedsBuild, ReferenceCrashedOnInputKind)
 
