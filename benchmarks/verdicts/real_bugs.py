@@ -93,6 +93,7 @@ def find_step_lines(code: str, finding: Finding) -> list[int]:
 def grade(label: Record, record: Record) -> str:
     """Returns whether the first finding names a "true" cause, a "false" one, or "none"."""
     kinds = {cause["kind"] for cause in label["causes"]} or {label["status"]}
+    kinds |= {"wrong_weight_layout"} if "transposed_weight" in kinds else set()
     named = {kind for text, kind in KINDS_BY_CHANGE.items() if re.search(text, record["message"])}
     if record["code"] == "different_step" or (record["code"] == "wrong_step" and named):
         return "true" if named and named <= kinds else "false"

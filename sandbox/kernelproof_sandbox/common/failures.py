@@ -40,9 +40,9 @@ def verdict_for_failure(failure: Failure, launch_findings: list[Finding]) -> Ear
 
 def _host_tensor_finding(call: HostTensor) -> Finding:
     message = (
-        f"Before the GPU's fault, `{call.function}` was given tensors on the GPU together with data "
-        f"on the CPU, in argument {call.arguments}. A kernel cannot read that. Make it a parameter "
-        "or a buffer, so that it moves with the model, or create it on the input's device."
+        f"Before the GPU's fault, `{call.function}` was given tensors on the GPU together with "
+        f"data on the CPU, in argument {call.arguments}. A kernel cannot read that. Make it a "
+        "parameter or a buffer, so that it moves with the model, or create it on the GPU."
     )
     return Code.HOST_TENSOR.finding(message[:TEXT_LIMIT], call.line)
 

@@ -13,6 +13,7 @@ _MIN_PER_SLICE = 3
 _SIGNIFICANT_ATOLS = 20
 _SAMPLE = 1 << 20
 _MIN_WRONG_SHARE = 0.01
+_MOST_ERROR_LEFT = 0.1
 
 
 def find_uniform_scaling(output: WrongOutput) -> Iterator[Finding]:
@@ -65,6 +66,14 @@ def _fit_factor_and_offset(output: WrongOutput, along: list[int]) -> Iterator[Fi
     def mean(values: Tensor) -> Tensor:
         return values.mean(along, keepdim=True)
 
+    def fits(corrected: Tensor) -> bool:
+        # A value for each slice takes up enough of a rounding error to pass, but not most of it.
+        if slices > 1 and output.is_close:
+            before, after = ((t - expected).nan_to_num(0, 0, 0).norm() for t in (actual, corrected))
+            if after > _MOST_ERROR_LEFT * before:
+                return False
+        return output.fits(corrected, expected)
+
     centre = mean(expected)
     slices = centre.numel()
     needed = max(MIN_COUNT, _MIN_PER_SLICE * slices)
@@ -74,11 +83,11 @@ def _fit_factor_and_offset(output: WrongOutput, along: list[int]) -> Iterator[Fi
     subject = f"The kernel's {output.path} is the reference's"
     mean_square = mean(expected * expected)
     factor = (mean(actual * expected) / mean_square).where(mean_square > 0, 1)
-    if output.fits(actual / factor, expected):
+    if fits(actual / factor):
         what = f"a factor {scope} ({_to_text(factor)})" if slices > 1 else _to_text(factor)
         yield Code.CONSTANT_FACTOR.finding(f"{subject} times {what}.")
     offset = mean(actual) - centre
-    if output.fits(actual - offset, expected):
+    if fits(actual - offset):
         what = f"an offset {scope} ({_to_text(offset)})" if slices > 1 else _to_text(offset)
         yield Code.CONSTANT_OFFSET.finding(f"{subject} plus {what}.")
 

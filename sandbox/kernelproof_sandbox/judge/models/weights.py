@@ -125,7 +125,7 @@ class Weights:
         """Names the random weights that have no counterpart, which may explain a wrong answer."""
         drawn = [w for w in self.matching.unmatched if w.kind == "parameter" and not w.constant]
         consequence = "may differ between the two models"
-        sizes = {math.prod(weight.shape) for weight in self.matching.spare}
+        sizes = {math.prod(weight.shape) for weight in self.matching.without_doubtful_pairs().spare}
         if self._by_seed_alone:
             advice = "Under KernelBench's rules it must draw them in the reference's order."
         elif any(math.prod(weight.shape) in sizes for weight in drawn):

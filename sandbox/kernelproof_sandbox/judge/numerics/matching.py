@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kernelproof_sandbox.common.messages import Weight
 
@@ -24,6 +24,16 @@ class Matching:
     def unequal(self) -> list[Weight]:
         """The reference's weights whose counterparts hold other values, despite the same seed."""
         return [ours for ours, theirs in self.pairs.items() if not _same_value(ours, theirs)]
+
+    def without_doubtful_pairs(self) -> "Matching":
+        """Undoes the pairs of equal constants whose names differ, such as two biases of zeros."""
+        undone = {
+            ours: theirs
+            for ours, theirs in self.pairs.items()
+            if ours.constant and _same_value(ours, theirs) and theirs.name not in (None, ours.name)
+        }
+        pairs = {ours: theirs for ours, theirs in self.pairs.items() if ours not in undone}
+        return Matching(pairs, [*self.unmatched, *undone], [*self.spare, *undone.values()])
 
     @property
     def names(self) -> dict[str | None, str | None]:
@@ -65,6 +75,22 @@ def guess_matchings(known: Matching) -> Iterator[Matching]:
 
     Authors mostly keep the order of the layers. Only a call of the kernel can confirm a guess.
     """
+    yield from _guess_among_spare(known)
+    # A kernel that starts a bias at zero has had it paired with whichever of ours does.
+    if (doubting := known.without_doubtful_pairs()).pairs != known.pairs:
+        taken = set(doubting.spare) - set(known.spare)
+        for guess in _guess_among_spare(doubting):
+            if used := taken & set(guess.pairs.values()):
+                kept = {a: b for a, b in known.pairs.items() if b not in used}
+                yield replace(
+                    guess,
+                    pairs=kept | guess.pairs,
+                    unmatched=[weight for weight in guess.unmatched if weight not in kept],
+                    spare=[weight for weight in guess.spare if weight not in kept.values()],
+                )
+
+
+def _guess_among_spare(known: Matching) -> Iterator[Matching]:
     parameters = [weight for weight in known.unmatched if weight.kind == "parameter"]
     drawn = [weight for weight in parameters if not weight.constant]
     spare_drawn = [weight for weight in known.spare if not weight.constant]

@@ -102,6 +102,14 @@ def test_a_few_elements_that_barely_miss_are_rounding_and_not_a_factor():
     assert find_pattern(actual, X).code == "rounding_error"
 
 
+def test_small_errors_that_an_offset_for_each_row_only_lessens_are_rounding():
+    atol = Tolerances().tolerance(X).atol
+    offsets, noise = 3 * atol * draw(6, 10, 1, seed=2), 0.9 * atol * OTHER.sign()
+    noise = (noise - noise.mean(-1, keepdim=True)).clamp(-0.9 * atol, 0.9 * atol) * 0.8
+    assert find_pattern(X + offsets + noise, X).code == "rounding_error"
+    assert find_pattern(X + offsets, X).code == "constant_offset"
+
+
 def test_an_infinity_of_the_wrong_sign_is_not_called_new():
     expected = replace_part(X, 0, torch.inf)
     assert find_pattern(replace_part(X, 0, -torch.inf), expected).code == "wrong_region"

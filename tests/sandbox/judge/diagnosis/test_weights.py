@@ -15,6 +15,16 @@ def test_weights_that_are_renamed_redrawn_swapped_and_transposed_are_matched(run
     assert "`a.weight` as `v`" in result.summary
 
 
+def test_a_bias_that_starts_at_zero_is_not_left_paired_with_another_of_zeros(run_trial):
+    init = "self.a, self.shift = nn.Linear(20, 12), nn.Parameter(torch.zeros(12))"
+    own = "self.w, self.b = nn.Parameter(torch.randn(12, 20)), nn.Parameter(torch.zeros(12))"
+    right, forward = "self.a(x).tanh() + self.shift", "F.linear(x, self.w, self.b).tanh()"
+    result = judge(run_trial, right, forward, init, own)
+    assert result.verdict == "correct", result.summary
+    assert "`a.bias` as `b`" in result.summary
+    assert "`shift`, so these were only checked at their initial values" in result.summary
+
+
 def test_no_pairing_makes_a_wrong_kernel_right(run_trial):
     wrong = "F.linear(x, self.u) * F.linear(x, self.v).sin()"
     result = check_wrong(run_trial, RIGHT, wrong, LAYERS, OWN.format("12, 20"))

@@ -74,6 +74,9 @@ def test_twins_are_left_unmatched_rather_than_guessed():
 def test_a_guess_only_adds_pairs_of_equal_size(ours, theirs):
     known = match_weights(ours, [replace(w, name=w.name.upper()) for w in theirs], False)
     for guess in guess_matchings(known):
-        assert known.pairs.items() < guess.pairs.items()
+        assert known.without_doubtful_pairs().pairs.items() < guess.pairs.items()
+        assert sorted(w.slot for w in (*guess.pairs, *guess.unmatched)) == sorted(
+            w.slot for w in (*known.pairs, *known.unmatched)
+        )
         assert len(set(guess.pairs.values())) == len(guess.pairs)
         assert all(math.prod(w.shape) == math.prod(guess.pairs[w].shape) for w in guess.guessed)
