@@ -16,7 +16,7 @@ from kernelproof_sandbox.common.messages import Fault, FaultKind, Hint, Launch
 from kernelproof_sandbox.common.setups import CandidateSetup
 from kernelproof_sandbox.common.submission import Place
 from kernelproof_sandbox.harness.model import modules
-from kernelproof_sandbox.languages.host import Built, Tuners
+from kernelproof_sandbox.languages.host import Address, Built, Tuners
 from kernelproof_sandbox.languages.interface import CompileError, CompileRequest, Processor
 
 T = TypeVar("T")
@@ -97,7 +97,8 @@ class Host:
             return self._calls.call(kernel, lambda: None)
         result = self._calls.call(kernel, run)
         launch = describe(result) if describe else self.describe_launch(kernel)
-        addresses = [each.data_ptr() for each in arguments if isinstance(each, Tensor)]
+        given = (each for each in arguments if isinstance(each, Tensor | Address))
+        addresses = [each.data_ptr() if isinstance(each, Tensor) else each for each in given]
         self._launches.record(launch, addresses)
         return result
 

@@ -19,9 +19,11 @@ def known() -> dict[str, Language]:
 
 
 def used_by(submission: Submission) -> list[Language]:
-    """Returns the languages that a submission's Python code uses."""
+    """Returns the languages that a submission's Python code uses, and those they build on."""
     python = submission.python
-    return [language for language in known().values() if language.used_in(python)]
+    used = [language for language in known().values() if language.used_in(python)]
+    names = {name for language in used for name in (language.name, *language.builds_on)}
+    return [language for name, language in known().items() if name in names]
 
 
 def capabilities() -> list[Capability]:

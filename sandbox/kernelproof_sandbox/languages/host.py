@@ -2,7 +2,7 @@
 
 import contextlib
 import tarfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -21,6 +21,10 @@ class NotBuiltYet(BaseException):
 
     It is not an Exception, so that the kernel does not catch it.
     """
+
+
+class Address(int):
+    """Stands for a tensor among a launch's arguments, where a language has only its address."""
 
 
 class Built:
@@ -50,8 +54,18 @@ class Tuners:
     def __init__(self) -> None:
         self.setting = Tuning()
         self.in_forward = False
+        self.expects_errors = False
         self.cleanup = contextlib.ExitStack()  # closed at the end of each request
         self._launches: list[TunedLaunch] = []
+
+    @contextlib.contextmanager
+    def expect_errors(self) -> Iterator[None]:
+        """Marks a tuning, in which some configurations may fail without fault of the kernel."""
+        expected, self.expects_errors = self.expects_errors, True
+        try:
+            yield
+        finally:
+            self.expects_errors = expected
 
     def record(self, launch: TunedLaunch) -> None:
         if launch not in self._launches and len(self._launches) < _MAX_TUNED_LAUNCHES:

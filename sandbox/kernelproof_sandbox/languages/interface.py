@@ -5,6 +5,7 @@ The worker imports every language, so none may import torch or its toolchain at 
 
 import re
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -61,11 +62,15 @@ class Language:
     name: ClassVar[str]  # of its package or file, and its key in a trial's `versions`
     title: ClassVar[str]  # its name in messages
     imports: ClassVar[tuple[str, ...]] = ()  # a submission that imports one uses the language
+    builds_on: ClassVar[tuple[str, ...]] = ()  # the languages that it is compiled through
     install: ClassVar[str] = ""  # the command that installs its toolchain
+    install_note: ClassVar[str] = ""  # what to know before running that command
     environment: ClassVar[dict[str, str]] = {}  # variables for its builders and candidates
     portable: ClassVar[bool] = True  # whether its cache entries can be copied to another host
     artifact_name: ClassVar[str] = ARCHIVE  # of the file that a build leaves in the cache
     default_path: ClassVar[BuildPath] = "stock"  # a trial's `build.path`, unless cached
+    # For a `JitLanguage`: whether `run_compile` saves and reuses files, as compiling ahead does.
+    caches_run_compile: ClassVar[bool] = False
 
     # In the worker. These must neither run submitted code nor import anything heavy.
 
@@ -81,6 +86,10 @@ class Language:
         """Returns the version of the toolchain, or None if it is not installed."""
         raise NotImplementedError
 
+    def find_obstacle(self) -> Diagnostic | None:
+        """Says why a toolchain that is installed cannot work. Its `version` is then None."""
+        return None
+
     def runs_prebuilt(self) -> bool:
         """Whether builds that were made elsewhere can run here, without the toolchain."""
         return False
@@ -89,11 +98,18 @@ class Language:
         """Returns the language's rows for `kernelproof doctor`."""
         if version := self.version():
             return [Capability(self.title, True, version)]
+        if obstacle := self.find_obstacle():
+            return [Capability(self.title, False, obstacle.message, obstacle.hint)]
         detail = f"optional: kernels in {self.title}"
-        return [Capability(self.title, False, detail, f"Run `{self.install}`.")]
+        return [Capability(self.title, False, detail, self._describe_install())]
 
     def describe_missing_toolchain(self) -> str:
-        return f"{self.title} is not installed on this host. Run `{self.install}`."
+        if obstacle := self.find_obstacle():
+            return f"{self.title} does not work on this host. {obstacle.message} {obstacle.hint}"
+        return f"{self.title} is not installed on this host. {self._describe_install()}"
+
+    def _describe_install(self) -> str:
+        return f"Run `{self.install}`. {self.install_note}".rstrip()
 
     # In the worker, called by `build/builder.py`. By default a build is one call of `compile` in
     # one sandbox, so only a language that runs and caches several steps overrides these.
@@ -152,6 +168,32 @@ class Language:
         self, request: CompileRequest, processor: Processor, log: str
     ) -> CompileError | None:
         """Finds the cause in what `compile` printed, if it failed without a `CompileError`."""
+        return None
+
+
+class JitLanguage(Language):
+    """A language that compiles in the candidate, for the arguments of each call.
+
+    Its hook uses `in_candidate.py` and `saved_files.py`, and it has no part in the builder.
+    """
+
+    distribution: ClassVar[str]  # the name by which pip knows its toolchain
+    default_path = "jit"
+
+    def emulates(self, submission: Submission) -> bool:
+        return True
+
+    def version(self) -> str | None:
+        return find_version(self.distribution)
+
+    def source_paths(self) -> list[Path]:
+        return [*super().source_paths(), Path(__file__).with_name("saved_files.py")]
+
+
+def find_version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
         return None
 
 

@@ -99,20 +99,29 @@ class TrialBuilds:
                 raise verdict_for(Code.MISSING_TOOLCHAIN, language.describe_missing_toolchain())
 
     def note_compiled_in_candidate(self, seconds: float) -> None:
-        """Counts a compilation, such as Triton's, that did not go through the builder."""
-        self._jit_paths.add("jit")
+        """Counts a compilation that did not go through the builder. 0 s means it was saved."""
+        self._jit_paths.add("jit" if seconds else "cached")
         self._waited_s += seconds
 
     def fill_jit_cache(self, problem: object, compile_ahead: Callable[[], None]) -> None:
         """Gets what Triton compiles for this kernel and `problem`, from the cache if possible."""
         if not any(language.default_path == "jit" for language in self.languages):
             return
-        code = (self.submission.kernel_code, sorted(self.submission.files.items()))
-        tools = [self._builder.fingerprint(), self.versions, self.target.arch]
-        start = time.monotonic()
-        was_cached = self.jit_cache.fill(digest(code, tools, problem), compile_ahead)
+        key, start = self.digest_jit(problem), time.monotonic()
+        was_cached = self.jit_cache.fill(key, compile_ahead)
         self._jit_paths.add("cached" if was_cached else "jit")
         self._waited_s += time.monotonic() - start
+
+    @property
+    def caches_run_compile(self) -> bool:
+        """Whether `run_compile` leaves all that compiling ahead would, and so can be cached."""
+        jit = [each for each in self.languages if each.default_path == "jit"]
+        return bool(jit) and all(each.caches_run_compile for each in jit)
+
+    def digest_jit(self, problem: object) -> str:
+        code = (self.submission.kernel_code, sorted(self.submission.files.items()))
+        tools = [self._builder.fingerprint(), self.versions, self.target.gpu_arch]
+        return digest(code, tools, problem)
 
     def answer(self, message: Message) -> Message:
         """Returns the reply to a candidate's request for a build: empty until that is done."""

@@ -29,6 +29,11 @@ _TOO_SLOW_TO_CALL = (
 
 def discover_and_build(context: Context) -> None:
     """Does all the compiling that can be done before a GPU is held."""
+    builds = context.builds
+    if context.setup.tool == "run_compile" and builds.caches_run_compile:
+        key = builds.digest_jit(_identify_problem(context))
+        if not builds.jit_cache.fill(key, lambda: _run_builds(context)):
+            return
     _run_builds(context)
     if context.gpus and context.setup.tool != "run_compile":
         compile_ahead(context)
@@ -41,9 +46,13 @@ def compile_ahead(context: Context) -> None:
         with contextlib.suppress(EarlyVerdict):
             _run_once(context, _describe_problem(context, True, _AHEAD_S), _AHEAD_S)
 
+    context.builds.fill_jit_cache(_identify_problem(context), run_pass)
+
+
+def _identify_problem(context: Context) -> object:
     options = context.setup.options
     settings = (options.rules, options.precision, options.mode, options.backward)
-    context.builds.fill_jit_cache((context.setup.reference_code, settings), run_pass)
+    return context.setup.reference_code, settings
 
 
 def _run_builds(context: Context) -> None:

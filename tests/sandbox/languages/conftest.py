@@ -6,6 +6,7 @@ import pytest
 
 from kernelproof_models import builtin_problems
 from kernelproof_sandbox.protocol import Job, Options
+from kernelproof_sandbox.worker import first_pass, trial
 
 
 @pytest.fixture(scope="session")
@@ -27,3 +28,16 @@ def submit_example(submit):
         return submit(example.kernel_code, reference, tool, example.files, **options)
 
     return submit_example
+
+
+@pytest.fixture
+def compiling_ahead(monkeypatch, has_gpu):
+    """Makes trials compile ahead even without a GPU, and gives a busy machine the time for it."""
+
+    def discover_and_build(context):
+        first_pass.discover_and_build(context)
+        first_pass.compile_ahead(context)
+
+    if not has_gpu:
+        monkeypatch.setattr(trial, "discover_and_build", discover_and_build)
+    monkeypatch.setattr(first_pass, "_AHEAD_S", 60.0)

@@ -1,6 +1,9 @@
 """Helpers to prepare a kernel and to inspect its result."""
 
+import uuid
 from pathlib import Path
+
+from kernelproof_models import builtin_problems
 
 
 def read_source(language, name):
@@ -31,3 +34,27 @@ def assert_timed(result):
     assert result.benchmark.kernel_ms > 0 and not result.environment.device.startswith("CPU")
     assert set(get_codes(result, "warning")) <= {"contended_gpu"}
     assert result.custom_time_share is None or result.custom_time_share > 0.5
+
+
+def get_example(problem, name):
+    return builtin_problems()[problem].examples[name].kernel_code
+
+
+def get_reference(problem):
+    return builtin_problems()[problem].reference_code
+
+
+def make_new(code):
+    """Return the same kernel with a text that no earlier test run has cached."""
+    return f"{code}\n# {uuid.uuid4()}\n"
+
+
+def assert_compile_error(result, code, cause, line):
+    """Assert a short compile error that names `cause`, at the line of `code` that holds `line`."""
+    assert result.verdict == "compile_error" and len(result.summary) < 700, result.summary
+    assert cause in result.summary and line in get_line(result, code), result.summary
+
+
+def assert_needs_gpu(result):
+    assert (result.verdict, result.reason) == ("no_verdict", "unsupported_feature"), result.summary
+    assert "needs a GPU" in result.summary

@@ -5,24 +5,20 @@ the trial holds a GPU. Without a GPU, kernels are still compiled for one, and ea
 Triton's interpreter.
 """
 
-import contextlib
 import re
-from importlib import metadata
 from typing import TYPE_CHECKING
 
-from kernelproof_sandbox.common.submission import Submission
-
-from ..interface import CompileError, Language
+from ..interface import CompileError, JitLanguage, find_version
 
 if TYPE_CHECKING:
     from ..host import LanguageHost
 
 
-class Triton(Language):
+class Triton(JitLanguage):
     name = "triton"
     title = "Triton"
+    distribution = "triton"
     install = "pip install triton"
-    default_path = "jit"
 
     def used_in(self, python: str) -> bool:
         """Return whether the source uses `triton.jit`, or names packages that do.
@@ -34,14 +30,8 @@ class Triton(Language):
             by_name or ("triton" in python and re.search(r"@(?:\w+\.)?jit\b(?!\.)", python))
         )
 
-    def emulates(self, submission: Submission) -> bool:
-        return True
-
     def version(self) -> str | None:
-        for distribution in ("triton", "pytorch-triton"):
-            with contextlib.suppress(metadata.PackageNotFoundError):
-                return metadata.version(distribution)
-        return None
+        return super().version() or find_version("pytorch-triton")
 
     def hook(self, host: "LanguageHost") -> None:
         from . import hooks

@@ -14,9 +14,9 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from ..host import LanguageHost
+from ..patching import replace_method
 from .hooks import GRID_LIMITS, LAUNCH_SETTINGS
 from .interpreter import Interpreter
-from .patching import replace_method
 from .tuning import run_once
 
 _WARP, _MAX_THREADS = 32, 1024

@@ -11,11 +11,14 @@ from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources, PTXASError
 from triton.runtime.jit import JITFunction
 
+from ..in_candidate import is_installed
 from ..interface import CompileError, Diagnostic
 from .hints import find_hint
 
 _FUNCTION_ATTRIBUTE = "raised_while_compiling"
 _MESSAGE_LIMIT = 350
+# The modules of Triton code that another language has generated from submitted code.
+generated_modules: set[str] = set()
 
 
 def is_submitted(function: Any) -> bool:
@@ -26,9 +29,11 @@ def is_submitted(function: Any) -> bool:
     """
     if not isinstance(function, JITFunction):
         return False
+    if function.__module__ in generated_modules:
+        return True
     package = str(function.__module__).partition(".")[0]
     claimed = package in getattr(sys.modules.get("kernel"), "TRITON_PACKAGES", ())
-    installed = "-packages/" in function.fn.__code__.co_filename
+    installed = is_installed(function.fn.__code__.co_filename)
     return (claimed or not installed) and package not in ("torch", "triton")
 
 
@@ -81,7 +86,7 @@ def _find_function(source: str | None) -> Any:
 
     A `CompilationError` holds the source of the function that failed, but not the function.
     """
-    functions = (each for each in gc.get_objects() if type(each) is JITFunction)
+    functions = (each for each in gc.get_objects() if issubclass(type(each), JITFunction))
     return next((each for each in functions if each.src == source and is_submitted(each)), None)
 
 

@@ -4,7 +4,6 @@ Every launch of a compiled kernel, however it was tuned or warmed up, goes throu
 `CompiledKernel._init_handles` makes. Without a GPU, only the driver behind it differs.
 """
 
-import contextlib
 import dataclasses
 import re
 import time
@@ -20,9 +19,10 @@ from triton.runtime.jit import JITFunction
 from kernelproof_sandbox.common.messages import Launch
 
 from ..host import LanguageHost
+from ..in_candidate import record_errors
+from ..patching import replace_method
 from . import errors
 from .errors import is_submitted
-from .patching import replace_method
 from .saved_cache import SavedCache
 from .tuning import TunerWatcher
 
@@ -58,7 +58,7 @@ def install(host: LanguageHost) -> None:
         from . import compile_ahead
 
         saved.record()
-        compile_ahead.install(host.compile_ahead_s)
+        compile_ahead.install(host)
     _Watcher(host, saved).install()
 
 
@@ -67,12 +67,11 @@ class _Watcher:
 
     def __init__(self, host: LanguageHost, saved: SavedCache) -> None:
         self._host, self._saved = host, saved
-        self._tuning = False  # the tuner expects some of its configurations to fail
 
     def install(self) -> None:
         replace_method(JITFunction, "_do_compile", self._compile)
         replace_method(Autotuner, "_bench", self._tune)
-        TunerWatcher(self._host, self._expect_errors).install()
+        TunerWatcher(self._host).install()
         original = CompiledKernel._init_handles
 
         def init_handles(kernel: Any) -> None:  # called for every launch
@@ -86,7 +85,7 @@ class _Watcher:
             return original(function, *args, **kwargs)
         start, kernel = time.monotonic(), None
         try:
-            with self._record_errors(function.__name__):
+            with record_errors(self._host, function.__name__):
                 kernel = original(function, *args, **kwargs)
             return kernel
         except Exception as error:
@@ -98,34 +97,16 @@ class _Watcher:
 
     def _tune(self, bench: Method, *args: Any, **kwargs: Any) -> Any:
         # The tuner's timings must not include our checks.
-        with self._expect_errors(), self._host.pause_watching():
+        with self._host.tuners.expect_errors(), self._host.pause_watching():
             return bench(*args, **kwargs)
-
-    @contextlib.contextmanager
-    def _expect_errors(self) -> Iterator[None]:
-        was_tuning, self._tuning = self._tuning, True
-        try:
-            yield
-        finally:
-            self._tuning = was_tuning
 
     def _load(self, init_handles: Callable[[Any], None], kernel: Any) -> None:
         if not is_submitted(getattr(kernel.src, "fn", None)):
             return init_handles(kernel)
-        with self._record_errors(kernel.name):
+        with record_errors(self._host, kernel.name):
             init_handles(kernel)
         kernel._run = _wrap_launcher(self._host, kernel)
         return None
-
-    @contextlib.contextmanager
-    def _record_errors(self, kernel: str) -> Iterator[None]:
-        """Tell the host about an exception before the submission can catch it, except in tuning."""
-        try:
-            yield
-        except Exception as error:
-            if not self._tuning:
-                self._host.note_error(kernel, error)
-            raise
 
 
 def _wrap_launcher(host: LanguageHost, kernel: Any) -> Callable[..., Any]:

@@ -25,6 +25,7 @@ from triton.runtime.jit import JITFunction
 from kernelproof_sandbox.common.submission import Place
 
 from ..host import LanguageHost
+from ..in_candidate import refuse_without_gpu
 from ..interface import Diagnostic, Unsupported
 from . import philox, reductions
 from .accesses import CheckedBuilder, OutOfTime
@@ -67,6 +68,8 @@ class Interpreter:
         function, host = source.fn, self._host
         if host.faulted:
             return
+        if function.is_gluon():
+            refuse_without_gpu(host, function.__name__)
         named = dict(zip(function.arg_names, arguments, strict=False))
         regions = [Region.from_tensor(f"`{n}`", t) for n in named for t in find_tensors(named[n])]
         reported: set[str] = set()

@@ -27,7 +27,6 @@ _CANNOT_LAUNCH = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 
 Key = tuple[Any, ...]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-Context = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,10 @@ class _Choice:
 
 
 class TunerWatcher:
-    """Wraps `Autotuner.run`. Inside `expect_errors`, a failed compile is not held against it."""
+    """Wraps `Autotuner.run`."""
 
-    def __init__(self, host: LanguageHost, expect_errors: Context) -> None:
-        self._host, self._expect_errors = host, expect_errors
+    def __init__(self, host: LanguageHost) -> None:
+        self._host = host
         self._original = Autotuner.run
         self._choices: weakref.WeakKeyDictionary[Any, dict[Key, _Choice]]
         self._choices = weakref.WeakKeyDictionary()
@@ -103,7 +102,7 @@ class TunerWatcher:
         cleanup.callback(tuner.cache.__setitem__, key, tuner.cache[key])
         cleanup.callback(setattr, tuner, "best_config", tuner.best_config)
         tuner.cache[key] = config
-        with self._expect_errors():
+        with self._host.tuners.expect_errors():
             result = self._original(tuner, *arguments[0], **arguments[1])
         self._host.tuners.record(launch)
         return result

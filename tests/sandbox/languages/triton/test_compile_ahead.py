@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from kernelproof_sandbox.worker import first_pass, trial
+from kernelproof_sandbox.worker import first_pass
 from tests.sandbox.languages.submitting import apply_edits, read_source
 
 TUNED, PROBLEM = read_source("triton", "tuned.py"), read_source("triton", "tuned_problem.py")
@@ -13,16 +13,8 @@ CACHE_FILE = 'import os\nSAVED = os.path.expanduser("~/.jit-cache")\n'
 
 
 @pytest.fixture
-def submit_new(submit, monkeypatch, has_gpu):
-    """Compiles ahead even without a GPU. No earlier test run has cached its kernels."""
-
-    def discover_and_build(context):
-        first_pass.discover_and_build(context)
-        first_pass.compile_ahead(context)
-
-    if not has_gpu:
-        monkeypatch.setattr(trial, "discover_and_build", discover_and_build)
-    monkeypatch.setattr(first_pass, "_AHEAD_S", 60.0)
+def submit_new(submit, compiling_ahead):
+    """No earlier test run has cached its kernels."""
     mark = f"\n# {uuid.uuid4()}\n"
     return lambda code, **options: submit(code + mark, PROBLEM, **options)
 

@@ -1,4 +1,4 @@
-"""Wraps methods of Triton's classes."""
+"""Wraps methods of a toolchain's classes."""
 
 import functools
 from collections.abc import Callable
