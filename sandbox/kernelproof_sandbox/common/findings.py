@@ -240,7 +240,7 @@ class Code(StrEnum):
     EMULATED = "emulated", "note"
     """CUDA, Triton or MLIR code for a GPU ran on the CPU, and was not timed."""
     CPU_TARGET = "cpu_target", "note"
-    """Without a GPU, a Mojo, TVM or MLIR kernel was built for the CPU and ran there."""
+    """Without a GPU, a Mojo, TVM, TileLang or MLIR kernel was built for the CPU and ran there."""
     CPU_KERNEL_ON_GPU = "cpu_kernel_on_gpu", "note"
     """A kernel with no CUDA code crashed on GPU tensors; set `device` to `cpu`."""
 
