@@ -1,7 +1,7 @@
 """Describes the toolchain, for `kernelproof doctor` and for a trial's `environment.versions`."""
 
 from kernelproof_sandbox.build.request import BuildError
-from kernelproof_sandbox.build.toolchain import Compiler, Toolchain
+from kernelproof_sandbox.build.toolchain import INSTALL_CUTLASS, Compiler, Toolchain
 from kernelproof_sandbox.protocol import Capability
 
 
@@ -17,6 +17,9 @@ def describe(toolchain: Toolchain) -> list[Capability]:
         Capability("clang", True, _describe_compiler(clang))
         if clang
         else Capability("clang", False, "Builds take a few seconds longer.", "Install clang."),
+        Capability("CUTLASS", True, toolchain.cutlass.version)
+        if toolchain.cutlass
+        else Capability("CUTLASS", False, "optional: its C++ headers", INSTALL_CUTLASS),
         *([] if toolchain.torch.is_known else [_describe_unknown_torch(toolchain)]),
     ]
 

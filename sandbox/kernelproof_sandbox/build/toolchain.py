@@ -10,8 +10,10 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import metadata
 from pathlib import Path
 
 from kernelproof_sandbox.build.request import BuildError, Diagnostic
@@ -19,7 +21,9 @@ from kernelproof_sandbox.build.request import BuildError, Diagnostic
 INSTALL_WHEELS = "python -m kernelproof_sandbox.build.install_compiler"
 INSTALL_CUDA = f"Install the CUDA toolkit, or run `{INSTALL_WHEELS}`."
 FIRST_WITH_NVCC_WHEEL = 13
+INSTALL_CUTLASS = "Run `pip install 'kernelproof[cutlass]'`."
 INSTALL_CXX = "Install g++, or point CXX at it."
+_CUTLASS_HEADER = re.compile(r'[<"](?:cutlass|cute)/')
 _OLDEST_CLANG = 14
 _GLIBC_FIX = Path(__file__).parent / "native"  # see bits/mathcalls.h there
 _FIRST_CLASHING_GLIBC, _FIRST_MENDED_NVCC = (2, 41), (13, 2)
@@ -68,6 +72,14 @@ class Cuda:
 
 
 @dataclass(frozen=True)
+class Cutlass:
+    """CUTLASS's and CuTe's C++ headers, as NVIDIA's wheel installs them."""
+
+    version: str
+    includes: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
 class Torch:
     """What a build needs to know of the installed PyTorch."""
 
@@ -102,6 +114,7 @@ class Toolchain:
     clang: Compiler | None  # much faster with a precompiled header
     cuda: Cuda | None
     cc: Compiler | None = field(default=None, repr=False)  # nvcc's host compiler, if CC names one
+    cutlass: Cutlass | None = field(default=None, repr=False)
 
     @cached_property
     def key(self) -> str:
@@ -157,15 +170,22 @@ class Toolchain:
             return []
         return sorted(path.parent for root in _find_wheel_roots() for path in root.glob("*/lib"))
 
-    def environment(self, cuda: bool) -> dict[str, str]:
+    def cutlass_for(self, sources: Iterable[str]) -> Cutlass | None:
+        """Returns CUTLASS if a source names one of its headers. No other build depends on it."""
+        return self.cutlass if any(map(_CUTLASS_HEADER.search, sources)) else None
+
+    def environment(self, cuda: bool, sources: Iterable[str] = ()) -> dict[str, str]:
         """Returns the variables for the compilers of the split and the stock build.
 
-        The wheels' headers are searched after the toolkit's.
+        The wheels' headers, and CUTLASS's if `sources` use them, are searched after the toolkit's.
         """
         folders = [str(folder / "include") for folder in self.wheel_folders if cuda]
         folders += [str(_GLIBC_FIX)] * (cuda and self.clashes_with_glibc)
-        compilers = {"CXX": self.cxx.path} | ({"CC": self.cc.path} if self.cc else {})
-        return {"LC_ALL": "C", **compilers, "CPLUS_INCLUDE_PATH": os.pathsep.join(folders)}
+        variables = {"CXX": self.cxx.path} | ({"CC": self.cc.path} if self.cc else {})
+        if cuda and (cutlass := self.cutlass_for(sources)):
+            folders += map(str, cutlass.includes)
+            variables["CUTLASS_VERSION"] = cutlass.version  # for the key of a cached step
+        return {"LC_ALL": "C", **variables, "CPLUS_INCLUDE_PATH": os.pathsep.join(folders)}
 
     @property
     def folders(self) -> tuple[Path, ...]:
@@ -196,7 +216,16 @@ def find_toolchain() -> Toolchain:
     cc = _inspect_compiler(named) if (named := os.environ.get("CC")) else None
     clang = None if cxx.is_clang else _find_clang()
     torch = find_torch()
-    return Toolchain(torch, cxx, clang, find_cuda(torch.cuda, cc), cc)
+    return Toolchain(torch, cxx, clang, find_cuda(torch.cuda, cc), cc, find_cutlass())
+
+
+def find_cutlass() -> Cutlass | None:
+    try:
+        wheel = metadata.distribution("nvidia-cutlass")
+    except metadata.PackageNotFoundError:
+        return None
+    source = Path(str(wheel.locate_file("cutlass_library/source"))).resolve()
+    return Cutlass(wheel.version, (source / "include", source / "tools/util/include"))
 
 
 def find_torch() -> Torch:

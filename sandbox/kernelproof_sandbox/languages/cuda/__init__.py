@@ -60,9 +60,17 @@ class Cuda(Language):
         extension = _read_request(session, request)
         target = session.target if extension.with_cuda else Target("", stock=session.target.stock)
         machine = session.toolchain.key_for([extension.extra_cflags, extension.extra_cuda_cflags])
-        return digest(machine, vars(extension), vars(target))
+        cutlass = session.toolchain.cutlass_for(extension.texts.values())
+        return digest(machine, vars(extension), vars(target), cutlass and cutlass.version)
 
     def run_build(self, session: Session, request: CompileRequest) -> Path:
+        try:
+            return self._build(session, request)
+        except BuildError as error:
+            readiness.require_cutlass(session.toolchain, error.diagnostics)
+            raise
+
+    def _build(self, session: Session, request: CompileRequest) -> Path:
         extension = _read_request(session, request)
         emulated = extension.with_cuda and session.target.emulated
         if extension.with_cuda and not emulated:

@@ -205,7 +205,8 @@ def make_object(
         ["nm", "-p", "-P", OBJECT, ">", "symbols.txt"],
         ["nm", "-p", "-C", OBJECT, ">", "names.txt"],
     ]
-    outputs, environment = [OBJECT, "symbols.txt", "names.txt"], session.toolchain.environment(cuda)
+    outputs = [OBJECT, "symbols.txt", "names.txt"]
+    environment = session.toolchain.environment(cuda, files.values())
     done = session.run(Step(files, [*commands, *listings], outputs, environment=environment))
     return HostObject(done.folder / OBJECT, _read_symbols(done.folder))
 

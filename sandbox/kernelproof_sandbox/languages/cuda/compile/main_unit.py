@@ -42,6 +42,7 @@ def require_known_includes(session: Session, request: ExtensionRequest, flags: F
     toolchain = session.toolchain
     known = {Path(folder).resolve() for folder in toolchain.include_flags(cuda=True)[1::2]}
     known |= set(toolchain.cuda.includes if toolchain.cuda else ())
+    known |= set(toolchain.cutlass.includes if toolchain.cutlass else ())
     for name in [*request.extra_include_paths, *flags.includes]:
         # Unlike Path.is_dir, this does not raise for a name that is too long or not readable.
         exists = os.path.isdir(folder := Path(name.strip()))  # noqa: PTH112

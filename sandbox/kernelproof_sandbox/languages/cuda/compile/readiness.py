@@ -7,7 +7,7 @@ from pathlib import Path
 from kernelproof_sandbox.build.prepared import Recipe
 from kernelproof_sandbox.build.request import BuildError, Diagnostic
 from kernelproof_sandbox.build.session import Session
-from kernelproof_sandbox.build.toolchain import Toolchain
+from kernelproof_sandbox.build.toolchain import INSTALL_CUTLASS, Toolchain
 
 from ..request import ExtensionRequest
 from ..splitting.tokens import Unsplittable
@@ -21,6 +21,7 @@ _SPARE_CPUS = 8
 _NVIDIA_LIBRARY = re.compile(
     r"(?<!\S)-l(cuda|cublas|cublasLt|cudnn|cufft|curand|cusolver|cusparse|nvrtc)\b"
 )
+_NO_CUTLASS = re.compile(r"\b(?:cutlass|cute)/[\w./]+(?:: No such file|' file not found)")
 
 
 _DECLARATION = "torch::Tensor twice(torch::Tensor x)"
@@ -124,6 +125,16 @@ def require_libraries(toolchain: Toolchain, request: ExtensionRequest) -> None:
         if file not in recipes.find_libraries(toolchain) and not any(map(Path.exists, found)):
             message = f"The kernel links {file}, which this machine's CUDA toolkit lacks."
             raise BuildError("unsupported", Diagnostic(message, hint="Install the whole toolkit."))
+
+
+def require_cutlass(toolchain: Toolchain, errors: list[Diagnostic]) -> None:
+    """Raises `missing_toolchain` if a build failed for want of CUTLASS's headers.
+
+    That is known only afterwards, since a kernel or the system may have a copy of them.
+    """
+    if not toolchain.cutlass and any(_NO_CUTLASS.search(error.message) for error in errors):
+        message = "CUTLASS is not installed on this host."
+        raise BuildError("missing_toolchain", Diagnostic(message, hint=INSTALL_CUTLASS))
 
 
 def _run_self_test(session: Session, cuda: bool) -> str | None:

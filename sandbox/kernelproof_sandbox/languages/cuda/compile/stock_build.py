@@ -15,7 +15,8 @@ from .diagnostics import parse_errors
 
 def build_stock(session: Session, request: ExtensionRequest) -> Path:
     toolchain = session.toolchain
-    environment = toolchain.environment(request.with_cuda) | {"MAX_JOBS": "2"}
+    environment = toolchain.environment(request.with_cuda, request.texts.values())
+    environment["MAX_JOBS"] = "2"
     environment["TORCH_CUDA_ARCH_LIST"] = request.arch_list or session.target.arch
     if request.with_cuda:
         environment |= link.get_link_environment(session)

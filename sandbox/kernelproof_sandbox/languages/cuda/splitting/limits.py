@@ -16,6 +16,8 @@ def require_splittable(program: Program) -> None:
         raise Unsplittable("it uses __COUNTER__, which each half would count separately")
     if any(each.keyword == "line" and not read_marker(each) for each in program.directives):
         raise Unsplittable("it has a #line directive")
+    if any((each.header or "").startswith(("cutlass/", "cute/")) for each in program.directives):
+        raise Unsplittable("it uses CUTLASS, whose headers hold kernels")
     _require_spaces_in_heads(program)
     _require_kernels_launched(program)
     if any(word.startswith("cuda") and "Symbol" in word for word in words):
