@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TILELANG := .venv/tilelang
 INSTALL := $(BIN)/pip install --disable-pip-version-check --editable
 # Tests that fill a GPU's memory must have it to themselves.
 PARALLEL ?= $(if $(wildcard /dev/nvidia0),,--numprocesses 2 --dist loadfile)
 
-.PHONY: demo test test-extras lint format docs setup
+.PHONY: demo test test-extras test-tilelang lint format docs setup
 
 demo: setup
 	$(BIN)/kernelproof demo
@@ -13,9 +14,13 @@ demo: setup
 test: setup .venv/.installed-dev
 	$(BIN)/pytest $(PARALLEL) -m "not extra" $(ARGS)
 
-# The long tests, and those of Mojo, TVM, Ray and TRL. This installs them; Mojo has its own licence.
+# The long tests, and those of the optional packages. This installs them; Mojo and CuTe DSL have
+# licences of their own.
 test-extras: setup .venv/.installed-extras
 	$(BIN)/pytest $(PARALLEL) -m extra $(ARGS)
+
+test-tilelang: setup $(TILELANG)/.installed
+	$(TILELANG)/bin/python -m pytest tests/sandbox/languages/tilelang $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -46,5 +51,14 @@ setup: .venv/.installed
 	touch $@
 
 .venv/.installed-extras: .venv/.installed-dev
-	$(INSTALL) '.[mojo,ray,trl,tvm]'
+	$(INSTALL) '.[cute,cutlass,helion,mojo,ray,trl,tvm]'
+	touch $@
+
+# TileLang and TVM cannot share an environment, so TileLang gets one that lies over the main one.
+$(TILELANG)/.installed: .venv/.installed-dev
+	$(BIN)/python -m venv --without-pip $(TILELANG)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo $(TILELANG)/lib/python*/site-packages)/main.pth"
+	$(TILELANG)/bin/python -m pip install --disable-pip-version-check --no-warn-conflicts \
+		--editable '.[tilelang]'
 	touch $@

@@ -26,7 +26,7 @@ Show = Callable[[str], None]
 
 # The elements of the largest input that a combination of sizes may lead to.
 _MOST_ELEMENTS = {"cuda": 1 << 28, "cpu": 1 << 22, "emulated": 1 << 15}
-_UNPACKAGED_LANGUAGES = ("mojo", "mlir", "tvm")
+_UNPACKAGED_LANGUAGES = ("cute", "helion", "mlir", "mojo", "tilelang", "tvm")
 _EXPLORING_CHECKS = 2
 _MAX_TENSOR_BYTES = 32 << 20  # they reach the package's sandbox in one message
 

@@ -54,7 +54,8 @@ class KernelRequest(Body):
         Field(
             description="A whole Python file that defines ModelNew, which takes the same arguments "
             "as the reference's Model. It may build CUDA or C++ with torch's load_inline, or use "
-            "Triton, Mojo, TVM or MLIR. Give this or base_trial_id."
+            "Triton, Gluon, Helion, TileLang, CuTe DSL, Mojo, TVM or MLIR. "
+            "Give this or base_trial_id."
         ),
     ] = None
     base_trial_id: Annotated[
