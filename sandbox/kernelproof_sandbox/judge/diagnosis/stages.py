@@ -159,7 +159,7 @@ class _StageComparison:
             return f"{given}, which is right."
         if _only_prepares(self._stages[index]):
             return None
-        return f"{given}, which the reference has no counterpart of."
+        return f"{given}, which the reference has no counterpart of, so the cause may lie there."
 
     def _find_change(self, wanted: Sketch, peer: _ReferenceStage) -> str | None:
         """Describes a change to the reference's steps near `peer` that gives the stage `wanted`."""
