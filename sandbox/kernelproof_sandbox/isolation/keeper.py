@@ -71,7 +71,7 @@ def _wait_for_exit(sandbox: SandboxProcess, policy: Policy, control: Channel) ->
     """Watch the sandbox until it exits or must be killed, and describe how it ended."""
     output = _Output()
     exceeded = _watch(sandbox, policy, control, output)
-    had_exited = bool(select.select([sandbox.exited], [], [], 0)[0])
+    had_exited = sandbox.has_exited()
     returncode = sandbox.end()
     # Do not block: the pipe's write end may still be open, inside an unread socket message.
     os.set_blocking(sandbox.output, False)
@@ -90,12 +90,13 @@ def _watch(
 
     Return the limit that it exceeded, if any.
     """
-    sources = [sandbox.exited, sandbox.output, control.fileno()]
+    child_changed = _open_child_signals()
+    sources = [child_changed, sandbox.output, control.fileno()]
     next_poll = next_disk_poll = time.monotonic() + _POLL_S
-    while True:
+    while not sandbox.has_exited():
         ready, _, _ = select.select(sources, [], [], _POLL_S)
-        if sandbox.exited in ready:
-            return None
+        if child_changed in ready:
+            os.read(child_changed, 1 << 16)
         if sandbox.output in ready:
             output.add(data := os.read(sandbox.output, 1 << 16))
             if not data:
@@ -115,3 +116,12 @@ def _watch(
             next_disk_poll = now + _DISK_POLL_S
             if exceeded := usage.check_files(policy.folder, policy.limits, sandbox.group):
                 return exceeded
+    return None
+
+
+def _open_child_signals() -> int:
+    """Return a descriptor that becomes readable at each SIGCHLD. gVisor has no `pidfd_open`."""
+    read_end, write_end = os.pipe2(os.O_NONBLOCK)
+    signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    return read_end

@@ -28,7 +28,6 @@ class SandboxProcess:
     def __init__(self, group: int, output: int, channel: Channel, relayed: bool) -> None:
         self.group = group
         self.output = output  # a pipe with its stdout and stderr
-        self.exited = os.pidfd_open(group)  # readable once the first process has gone
         self._channel = channel
         # whether the first process is an init that reports a child's status
         self._relayed = relayed
@@ -49,6 +48,9 @@ class SandboxProcess:
             os.close(descriptor)
         if error:
             raise ConfinementError(error)
+
+    def has_exited(self) -> bool:
+        return bool(os.waitid(os.P_PID, self.group, os.WEXITED | os.WNOHANG | os.WNOWAIT))
 
     def end(self) -> int:
         """Kill the process group, wait for every member, and return the entry's return code."""

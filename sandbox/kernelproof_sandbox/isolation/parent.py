@@ -6,12 +6,14 @@ import gc
 import importlib
 import os
 import re
-import select
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
+
+import psutil
 
 from kernelproof_sandbox.common.channel import Channel, ChannelClosed
 from kernelproof_sandbox.isolation import libc
@@ -30,7 +32,7 @@ _OWN_MEMORY = re.compile(r"^(\w+)-(\w+) rw-p \S+ \S+ 0 +(?:\[heap\])?$", re.MULT
 def main() -> None:
     """Probe the layers, import the preloaded modules, and fork a keeper for each request."""
     worker = Channel.adopt(int(sys.argv[1]))
-    worker_exited = os.pidfd_open(os.getppid())
+    worker_process = psutil.Process(os.getppid())
     settings = worker.receive()
     tempfile.tempdir = settings["temporary"]
     if settings["reserved_cpus"]:
@@ -51,7 +53,7 @@ def main() -> None:
             work()
         except ChannelClosed:
             # Wait for the worker to exit: it holds its folders' locks until then.
-            select.select([worker_exited], [], [], _WORKER_EXIT_S)
+            _wait_for_exit(worker_process)
             with contextlib.suppress(ChildProcessError):
                 # Keepers that were killed with it also hold locks until they have exited.
                 while True:
@@ -79,6 +81,13 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     serve_worker(fork_keepers)
     os._exit(0)
+
+
+def _wait_for_exit(process: psutil.Process) -> None:
+    deadline = time.monotonic() + _WORKER_EXIT_S
+    with contextlib.suppress(psutil.Error):
+        while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+            time.sleep(0.01)
 
 
 def _preload(modules: list[str]) -> None:

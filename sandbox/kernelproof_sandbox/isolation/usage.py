@@ -24,7 +24,7 @@ def check_processes(group: int, limits: Limits) -> Limit | None:
     if sum(status.get("Threads", 0) for status in statuses) > limits.threads:
         return "processes"
     # Memory is polled, not capped with an rlimit, because CUDA reserves terabytes of addresses.
-    resident = [1024 * (s.get("RssAnon", 0) + s.get("RssShmem", 0)) for s in statuses]
+    resident = [1024 * (s.get("VmRSS", 0) - s.get("RssFile", 0)) for s in statuses]
     if sum(resident) <= limits.memory_bytes:
         return None
     own = sum(map(_measure_pss, members, resident))
@@ -66,8 +66,9 @@ def _measure_unlinked(group: int) -> tuple[int, int]:
     in_memory: dict[tuple[int, int], int] = {}
     for link in (link for pid in _list_members(group) for link in _list_descriptors(pid)):
         with contextlib.suppress(OSError):
-            if stat.S_ISREG((status := link.stat()).st_mode) and not status.st_nlink:
-                sizes = in_memory if str(link.readlink()).startswith("/memfd:") else deleted
+            status, is_memfd = link.stat(), str(link.readlink()).startswith("/memfd:")
+            if stat.S_ISREG(status.st_mode) and (is_memfd or not status.st_nlink):
+                sizes = in_memory if is_memfd else deleted
                 sizes[status.st_dev, status.st_ino] = status.st_blocks * _BLOCK_BYTES
     return sum(deleted.values()), sum(in_memory.values())
 
@@ -93,7 +94,7 @@ def _read_status(pid: int) -> dict[str, int]:
         rows = [line.split() for line in Path(f"/proc/{pid}/status").read_bytes().splitlines()]
     except OSError:
         return {}
-    wanted = (b"Threads:", b"RssAnon:", b"RssShmem:")
+    wanted = (b"Threads:", b"VmRSS:", b"RssFile:")  # gVisor lacks the last
     return {row[0][:-1].decode(): int(row[1]) for row in rows if row and row[0] in wanted}
 
 

@@ -1,6 +1,8 @@
 """Hosts that lack some of what the sandbox would like to use."""
 
 import contextlib
+import json
+import shutil
 import subprocess
 import sys
 
@@ -11,8 +13,10 @@ from kernelproof_sandbox.isolation.folders import temporary_folder
 from kernelproof_sandbox.isolation.forkserver import ForkServer
 from kernelproof_sandbox.isolation.policy import Policy
 from kernelproof_sandbox.worker.doctor import tool_capabilities
+from tests.sandbox.isolation.test_confinement import ALLOWED
+from tests.service.processes import ROOT
 
-# As under gVisor, mount_setattr does not exist and there is no Landlock.
+# As under gVisor, mount_setattr and pidfd_open do not exist, and there is no Landlock.
 WITHOUT_MOUNT_SETATTR = """
 import errno, pathlib, sys
 import pyseccomp
@@ -22,6 +26,7 @@ from kernelproof_sandbox.isolation.policy import Policy
 
 rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), 442)
+rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "pidfd_open")
 rules.load()
 server = ForkServer([], (), ["landlock"])
 with temporary_folder() as folder, temporary_folder() as parent:
@@ -46,6 +51,17 @@ def test_without_mount_setattr_shared_files_are_still_read_only(fork_server):
         pytest.skip("needs namespaces")
     output = subprocess.check_output([sys.executable, "-c", WITHOUT_MOUNT_SETATTR], text=True)
     assert "'namespaces'" in output and "Read-only file system" in output
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("runsc"), reason="needs gVisor, of 2024 or later")
+def test_under_gvisor_a_trial_reaches_only_its_own(tmp_path):
+    # The probe must not have a process ID so low that a sandbox's own process has it too.
+    probe = "seq 300 | xargs -n1 true; $0 -m tests.sandbox.isolation.access_probe trial"
+    gvisor = ["runsc", "--network=none", "--ignore-cgroups", f"--root={tmp_path}", "do", "--quiet"]
+    output = subprocess.check_output([*gvisor, "/bin/sh", "-c", probe, sys.executable], cwd=ROOT)
+    roles = ["kernel", "reference", "compiler"]
+    assert json.loads(output)["confined"] == dict.fromkeys(roles, ALLOWED)
 
 
 @pytest.mark.skipif(landlock.get_abi_version() < landlock.SOCKETS_ABI, reason="needs Linux 7.1")
