@@ -38,6 +38,8 @@ class Binding:
         self._names = names
         self._weights = [_locate(module, names.get(name, name)) for name in spec["weights"]]
         self._settings = _list_settings(module, spec, names)
+        self._submodules = [each for each in self._settings if isinstance(each[3], nn.Module)]
+        self._attributes = [each for each in self._settings if not isinstance(each[3], nn.Module)]
         self._mismatch = self._find_mismatch()
         if check and self._mismatch:
             module_name = type(module).__name__
@@ -94,10 +96,13 @@ class Binding:
         """Returns what rules the kernel out, whatever the arguments are."""
         if self._mismatch or self.obstacle:
             return self._mismatch or self.obstacle
-        for path, owner, key, value in self._settings:
+        for path, owner, key, value in self._attributes:
             if _get_attribute(owner, key) != value:
                 return f"`{path}` is not as it was verified"
-            if isinstance(value, nn.Module) and (value._forward_hooks or value._forward_pre_hooks):
+        for path, owner, key, value in self._submodules:
+            if _get_attribute(owner, key) is not value:
+                return f"`{path}` is not as it was verified"
+            if value._forward_hooks or value._forward_pre_hooks:
                 return f"`{path}` has a hook, which the kernel would skip"
         if torch.is_autocast_enabled(self.package.spec["device"]):
             return "autocast is on"

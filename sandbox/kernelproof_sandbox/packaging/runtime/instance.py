@@ -52,7 +52,8 @@ class Instance:
         stamp: list[Any]
         if self._derives:
             stamp = [(w.data_ptr(), w.is_inference() or w._version) for w in weights]
-            stamp += [any(w.requires_grad for w in weights) and _Steps.count, device]
+            may_have_stepped = _Steps.count and any(w.requires_grad for w in weights)
+            stamp += [may_have_stepped and _Steps.count, device]
         else:
             stamp = [*[(id(weight), weight.data_ptr()) for weight in weights], device]
         if stamp != self._stamp or self._model is None:

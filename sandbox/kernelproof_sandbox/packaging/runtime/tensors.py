@@ -9,6 +9,7 @@ from torch import Tensor, nn
 ALIGNMENT = 16  # bytes, as vector loads need
 ABSENT = object()  # an argument that was not given
 _PLAIN_TYPES = (Tensor, nn.Parameter)
+_STRIDED = torch.strided
 _SUMMARY_SIZE = 64
 
 
@@ -38,9 +39,19 @@ def is_plain(value: Any, dtype: torch.dtype, rank: int) -> bool:
         isinstance(value, Tensor) and torch.compiler.is_compiling() and _is_traced(value)
     ):
         return False
-    if value.dtype != dtype or value.layout != torch.strided or value.is_nested:
-        return False
-    return bool(value.dim() == rank)
+    is_dense: bool = value.layout is _STRIDED and not value.is_nested
+    return is_dense and value.dtype is dtype and value.ndim == rank
+
+
+def is_weight(
+    value: Any, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> bool:
+    """Does the work of `is_plain` and `has_layout`, and quickly where the answer is yes."""
+    if type(value) is nn.Parameter and value.dtype is dtype and value.layout is _STRIDED:
+        return value.shape == shape and (
+            value.stride() == strides or has_layout(value, shape, strides)
+        )
+    return is_plain(value, dtype, len(shape)) and has_layout(value, shape, strides)
 
 
 def _is_traced(tensor: Tensor) -> bool:
