@@ -31,6 +31,7 @@ from kernelproof_sandbox.protocol import Finding
 _BUDGET_S = {"cuda": 1.5, "cpu": 6.0, "emulated": 10.0}
 _EMULATED_CALLS = 40
 _GPU_OVERRUN_S = 1.5
+_GPU_BUDGET_WITH_CAUSE_S = 0.6  # a second bug is worth less of a GPU's time than the first
 _REPEATS = {"cuda": 3, "cpu": 2, "emulated": 1}
 _NOISE_MULTIPLE = 8
 # The smallest relative change that counts: just above what reordered atomic additions cause.
@@ -88,7 +89,7 @@ class Evidence:
         self.pattern: Finding | None = None  # in the wrong output, which is listed after any cause
         self.tolerances = {path: each.tolerance for path, each in comparison.outputs.items()}
         self.budget_s = share_of_budget * _choose_budget_s(context)
-        self._deadline = time.monotonic() + self.budget_s
+        self._start = time.monotonic()
         self._call_s = context.candidate.last_call_s if context.device.on_gpu else 0.0
 
     def has_finding(self, *codes: str) -> bool:
@@ -100,7 +101,9 @@ class Evidence:
 
     def require_time(self, needed_s: float | None = None) -> None:
         """Raises `OutOfTime` if the budget lacks this much, or else one call of the kernel."""
-        if time.monotonic() + (self._call_s if needed_s is None else needed_s) > self._deadline:
+        is_brief = self.context.device.on_gpu and self.has_cause
+        deadline = self._start + (_GPU_BUDGET_WITH_CAUSE_S if is_brief else self.budget_s)
+        if time.monotonic() + (self._call_s if needed_s is None else needed_s) > deadline:
             raise OutOfTime
 
     def call(self, probe: Probe = _BASELINE_PROBE, case: Case | None = None) -> Outputs:

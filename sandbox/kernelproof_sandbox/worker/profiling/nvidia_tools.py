@@ -19,6 +19,8 @@ from kernelproof_sandbox.worker.profiling import counters, sanitizer
 from kernelproof_sandbox.worker.profiling.advice import add_advice
 from kernelproof_sandbox.worker.profiling.replay import replay_under_tools
 
+# Of the GPU's time, when the sanitizer was not asked for. CUDA takes long to start under it.
+_MOST_DIAGNOSIS_S, _START_S, _LEAST_TIMEOUT_S = 5.0, 2.4, 1.0
 FOLLOW_UP_CHECKERS = ("memcheck", "racecheck")
 _ALL_CHECKERS = (*FOLLOW_UP_CHECKERS, "synccheck")
 # Neither a memory error nor a data race would explain a wrong answer better than one of these.
@@ -64,7 +66,7 @@ def _choose_checkers(context: Context, report: Report) -> tuple[str, ...]:
     if not context.setup.options.sanitize_failures:
         return ()
     if faulted:
-        return ("memcheck",)
+        return () if report.has(Code.HOST_TENSOR) else ("memcheck",)
     # A large problem would not finish. Its small case is followed up once the GPU is released.
     return FOLLOW_UP_CHECKERS if may_be_memory_fault(report) and not report.is_large else ()
 
@@ -73,6 +75,10 @@ def sanitize(context: Context, gpu: Gpu, report: Report, checkers: tuple[str, ..
     """Runs the checkers in parallel, and adds their findings to the report."""
     if not (program := find_tool("compute-sanitizer")):
         report.add(Code.NO_SANITIZER.finding("compute-sanitizer is not installed."))
+        return
+    if (timeout_s := _choose_timeout_s(context)) is None:
+        message = "The probes left no time for compute-sanitizer. `run_sanitizer` runs it."
+        report.add(Code.NO_SANITIZER.finding(message))
         return
     context.progress("running", "Running compute-sanitizer")
     context.stopwatch.begin("diagnosis")
@@ -85,7 +91,7 @@ def sanitize(context: Context, gpu: Gpu, report: Report, checkers: tuple[str, ..
         where = source_line(file, line)
         return context.builds.submitted_line(kernel, where) if where else None
 
-    logs = replay_under_tools(context, gpu, report.suspect, commands, sanitizer.ENVIRONMENT)
+    logs = replay_under_tools(context, gpu, report, commands, sanitizer.ENVIRONMENT, timeout_s)
     found = {name: sanitizer.parse_findings(log, kernels, locate) for name, log in logs.items()}
     if failed := [c for c, log in logs.items() if not (found[c] or sanitizer.has_run(log))]:
         message = f"compute-sanitizer's {' and '.join(failed)} did not finish; see the log."
@@ -101,6 +107,15 @@ def sanitize(context: Context, gpu: Gpu, report: Report, checkers: tuple[str, ..
         EarlyVerdict(*found["memcheck"]).write_to_report(report)
 
 
+def _choose_timeout_s(context: Context) -> float | None:
+    """Returns the kernel's time under the sanitizer, or None if too little is left to try."""
+    timeout_s = context.setup.options.timeout_s
+    if context.setup.tool == "run_sanitizer":
+        return timeout_s
+    left_s = _MOST_DIAGNOSIS_S - _START_S - context.stopwatch.read().diagnosis_s
+    return min(timeout_s, left_s) if left_s > _LEAST_TIMEOUT_S else None
+
+
 def _collect_ncu_counters(context: Context, gpu: Gpu, report: Report) -> None:
     """Adds Nsight Compute's counters to the profile, or a note on why there are none."""
     assert report.profile is not None
@@ -109,7 +124,8 @@ def _collect_ncu_counters(context: Context, gpu: Gpu, report: Report) -> None:
         context.progress("running", "Running Nsight Compute")
         chosen = counters.choose_launches(report.profile, report.benchmark)
         commands = {"ncu": counters.build_command(program, chosen)}
-        log = replay_under_tools(context, gpu, report.suspect, commands, {}, alone=True)["ncu"]
+        timeout_s = context.setup.options.timeout_s
+        log = replay_under_tools(context, gpu, report, commands, {}, timeout_s, alone=True)["ncu"]
         if measured := counters.read_counters(log):
             launches = counters.attach_counters(report.profile.launches, measured)
             report.profile = dataclasses.replace(report.profile, launches=launches)

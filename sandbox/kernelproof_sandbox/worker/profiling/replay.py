@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from kernelproof_sandbox.common.channel import Channel, ChannelClosed
-from kernelproof_sandbox.common.setups import Replay
+from kernelproof_sandbox.common.report import Report
 from kernelproof_sandbox.isolation.forkserver import wait_for
 from kernelproof_sandbox.worker.context import MESSAGE_TIMEOUT_S, Context
 from kernelproof_sandbox.worker.gpu.gpus import Gpu
@@ -20,8 +20,6 @@ from kernelproof_sandbox.worker.supervisor import (
 )
 
 _UNDER_TOOL = "kernelproof_sandbox.candidate.under_tool:run"
-# The kernel's limit when a failed trial is sanitized. A tool that was asked for gets `timeout_s`.
-_FOLLOW_UP_S = 3
 _IMPORT_TIMEOUT_S, _REPORT_TIMEOUT_S = 60, 30
 _FAILURES = (ChannelClosed, TimeoutError, NeedsBuild, ReferenceCrashedOnInputKind)
 
@@ -36,19 +34,20 @@ class _Tool:
 def replay_under_tools(
     context: Context,
     gpu: Gpu,
-    call: Replay | None,
+    report: Report,
     commands: dict[str, list[str]],
     environment: dict[str, str],
+    timeout_s: float,
     alone: bool = False,
 ) -> dict[str, str]:
-    """Runs the commands side by side, and returns their logs by name.
+    """Replays the report's suspect call under each command, and returns their logs by name.
 
     A log is empty if the replay failed or timed out. With `alone`, other trials stop meanwhile.
     """
-    options = context.setup.options
-    if context.setup.tool not in ("run_sanitizer", "run_profile"):
-        options = dataclasses.replace(options, timeout_s=min(options.timeout_s, _FOLLOW_UP_S))
-    setup = dataclasses.replace(context.setup, options=options, replay=call, host_exchange=True)
+    options = dataclasses.replace(context.setup.options, timeout_s=timeout_s)
+    setup = dataclasses.replace(
+        context.setup, options=options, replay=report.suspect, host_exchange=True
+    )
     replays = [dataclasses.replace(context, setup=setup, logs={}) for _ in commands]
     with contextlib.ExitStack() as stack:
         # A tool needs a new interpreter, which takes seconds to import torch.
