@@ -85,5 +85,5 @@ def _make_finding(buffer: Buffer, right_if_zeroed: bool) -> Finding:
 
 
 def format_percent(share: float) -> str:
-    """Formats a share as a percentage, without rounding it up to 100%."""
-    return f"{100 * share:.3g}%" if share < 0.9995 or share == 1 else "over 99.9%"
+    """Formats a share as a percentage that begins a sentence, without rounding it up to 100%."""
+    return f"{100 * share:.3g}%" if share < 0.9995 or share == 1 else "Over 99.9%"

@@ -58,7 +58,7 @@ def test_distance_ignores_matching_nan_but_not_a_new_one():
 
 
 def test_nearly_all_is_not_rounded_to_all():
-    assert [format_percent(s) for s in (23 / 24, 0.99999, 1)] == ["95.8%", "over 99.9%", "100%"]
+    assert [format_percent(s) for s in (23 / 24, 0.99999, 1)] == ["95.8%", "Over 99.9%", "100%"]
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
