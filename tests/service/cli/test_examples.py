@@ -33,7 +33,7 @@ def test_a_saved_example_is_a_folder_that_can_be_submitted(cli, api, tmp_path):
     ("arguments", "message"),
     [
         ("--examples", "needs a problem's name"),
-        ("matmul --example rust", "It has: cuda, ladder_1_naive"),
+        ("matmul --example rust", "It has: cuda, cutlass, ladder_1_naive"),
         ("matmul --example mojo", "--save FOLDER"),
         ("matmul --kernel --example mojo", "not both"),
         ("matmul --save .", "is not empty"),
