@@ -33,6 +33,7 @@ _KNOWN_PARAMETERS = {
     *("extra_cflags", "extra_cuda_cflags", "extra_sycl_cflags", "extra_ldflags", "use_pch"),
     *("extra_include_paths", "build_directory", "with_cuda", "with_sycl", "is_python_module"),
     *("is_standalone", "with_pytorch_error_handling", "keep_intermediates", "no_implicit_headers"),
+    "gil_not_used",
 }
 
 

@@ -38,6 +38,7 @@ def load_inline(
     keep_intermediates: Any = True,
     use_pch: Any = False,
     no_implicit_headers: Any = False,
+    gil_not_used: Any = False,  # ignored, so a free-threaded Python keeps its GIL
     *,
     is_own: IsOwn = is_in_sandbox_home,
 ) -> ExtensionRequest:
