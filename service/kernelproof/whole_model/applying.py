@@ -9,13 +9,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
-from unittest import mock
 
-import torch
 from torch import Tensor, fx, nn
 
 from kernelproof.packaging import import_package
 from kernelproof.whole_model import reports
+from kernelproof.whole_model.graphs.compiling import pretend_to_compile
 from kernelproof.whole_model.graphs.patterns import (
     Match,
     Pattern,
@@ -120,7 +119,7 @@ class Applied:
         self._rewrite("", graph)
         options = _inductor.list_mode_options(mode or "default") | (options or {})
         # A package accepts tensors without values only while this is set, as torch 2.11 does not.
-        with mock.patch.object(torch.compiler, "_is_compiling_flag", True):
+        with pretend_to_compile():
             return _inductor.compile(graph, inputs, options)
 
     def __enter__(self) -> Self:

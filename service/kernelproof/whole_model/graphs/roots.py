@@ -15,6 +15,7 @@ from torch import nn
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelproof.whole_model.graphs.compiling import pretend_to_compile
 from kernelproof.whole_model.graphs.steps import tensors_in
 
 
@@ -52,10 +53,11 @@ class _Watcher(TorchDispatchMode):
         self.stack: list[str] = []
         self.stacks: dict[tuple[str, ...], None] = {}
         self._is_told = is_told
+        self._pretence = ExitStack()
 
     def watch(self, model: nn.Module, run: Callable[[], object]) -> None:
         with ExitStack() as stack:
-            stack.callback(setattr, torch.compiler, "_is_compiling_flag", False)
+            stack.enter_context(self._pretence)
             for path, module in model.named_modules():
                 if not isinstance(module, torch.jit.ScriptModule):  # it takes no hooks
                     stack.enter_context(
@@ -69,11 +71,16 @@ class _Watcher(TorchDispatchMode):
     def _enter(self, path: str, *_: object) -> None:
         self.stack.append(path)
         self.stacks[tuple(self.stack)] = None
-        torch.compiler._is_compiling_flag = any(map(self._is_told, self.stack))
+        self._tell_innermost()
 
     def _leave(self, *_: object) -> None:
         self.stack.pop()
-        torch.compiler._is_compiling_flag = any(map(self._is_told, self.stack))
+        self._tell_innermost()
+
+    def _tell_innermost(self) -> None:
+        self._pretence.close()
+        if any(map(self._is_told, self.stack)):
+            self._pretence.enter_context(pretend_to_compile())
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not (isinstance(func, OpOverload) and func.is_view):
