@@ -21,7 +21,8 @@ _WHEELS = ("cuda-nvcc", "nvvm", "cuda-crt", "cuda-cccl", "cuda-runtime")
 
 
 def list_requirements(cuda_version: str) -> list[str]:
-    return [f"nvidia-{wheel}=={cuda_version}.*" for wheel in _WHEELS]
+    curand = f"cuda-toolkit[curand]=={cuda_version}.*"  # the newest PyTorch does not bring it
+    return [*(f"nvidia-{wheel}=={cuda_version}.*" for wheel in _WHEELS), curand]
 
 
 def main(pip_options: list[str]) -> int:

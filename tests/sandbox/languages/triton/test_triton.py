@@ -1,6 +1,9 @@
 """Whole trials of Triton kernels: on a GPU if there is one, and otherwise in the interpreter."""
 
+from importlib import metadata
+
 import pytest
+from packaging.version import Version
 
 from kernelproof_models.catalogue import builtin_problems
 from tests.sandbox.languages.submitting import apply_edits, get_codes, get_line, read_source
@@ -20,6 +23,9 @@ def load_example(name):
     return problem.examples["triton"].kernel_code, problem.reference_code
 
 
+@pytest.mark.skipif(
+    Version(metadata.version("triton")) >= Version("3.9"), reason="it has no block pointers"
+)
 def test_common_idioms_are_correct(submit, has_gpu):
     result = submit(IDIOMS, IDIOMS_PROBLEM, "run_profile")
 

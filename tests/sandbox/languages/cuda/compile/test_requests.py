@@ -27,7 +27,8 @@ def test_signatures_are_torchs(name):
         [(p.name, p.default) for p in inspect.signature(getattr(m, name)).parameters.values()]
         for m in (capture, cpp_extension)
     )
-    assert ours[:-1] == theirs and ours[-1][0] == "is_own"
+    assert ours[: len(theirs)] == theirs  # the rest are those of newer versions, and `is_own`
+    assert ours[-1][0] == "is_own"
 
 
 def test_a_call_becomes_a_request(monkeypatch):

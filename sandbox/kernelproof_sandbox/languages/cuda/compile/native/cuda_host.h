@@ -1,6 +1,12 @@
 // Lets a C++ compiler read CUDA's headers as nvcc's host pass does, with __CUDACC__ defined.
 #pragma once
 
+// torch's headers include thrust/complex.h. In newer toolkits that leads to Thrust's CUDA backend,
+// whose launches only nvcc can read. Host code that uses Thrust itself is never split.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ > 1300
+#define THRUST_DEVICE_SYSTEM THRUST_DEVICE_SYSTEM_CPP
+#endif
+
 #define __CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__
 #include <crt/host_defines.h>
 #undef __annotate__

@@ -8,5 +8,11 @@
 #define __func__(declaration) __attribute__((weak)) declaration
 #pragma GCC visibility push(hidden)
 extern "C" {
+// From CUDA 13.2 on, this comes from a header that only nvcc reads. It must agree with glibc.
+#if __GLIBC_PREREQ(2, 42)
+#define _NV_RSQRT_SPECIFIER noexcept(true)
+#else
+#define _NV_RSQRT_SPECIFIER
+#endif
 #include <crt/math_functions.hpp>
 }
