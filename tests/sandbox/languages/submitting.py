@@ -3,6 +3,8 @@
 import uuid
 from pathlib import Path
 
+import pytest
+
 from kernelproof_models import builtin_problems
 
 
@@ -58,3 +60,20 @@ def assert_compile_error(result, code, cause, line):
 def assert_needs_gpu(result):
     assert (result.verdict, result.reason) == ("no_verdict", "unsupported_feature"), result.summary
     assert "needs a GPU" in result.summary
+
+
+def assert_compiles_and_is_then_cached(submit, code, reference):
+    first, second = (submit(code, reference, "run_compile") for _ in range(2))
+    assert (first.verdict, second.verdict) == ("compiled", "compiled"), first.summary
+    assert (first.build.path, second.build.path) == ("jit", "cached")
+
+
+def assert_compiled_ahead_and_timed(submit, example, problem):
+    code, reference = make_new(example), get_reference(problem)
+    assert_timed(submit(code, reference, "run_benchmark"))
+    assert submit(code, reference).build.path == "cached"
+
+
+def slow(*values):
+    """Return one case of a parametrized test that runs only with --slow."""
+    return pytest.param(*values, marks=pytest.mark.slow)

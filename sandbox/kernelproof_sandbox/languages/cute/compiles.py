@@ -6,7 +6,6 @@ The DSL's own cache is of no use here, because `cute.compile` never reads it.
 import hashlib
 import io
 import time
-from collections.abc import Callable
 from typing import Any
 
 import cutlass
@@ -16,10 +15,9 @@ from cutlass.base_dsl.dsl import BaseDSL
 
 from ..host import LanguageHost
 from ..in_candidate import pause_limit, record_errors
-from ..patching import replace_method
+from ..patching import Method, replace_method
 from ..saved_files import SavedFiles
 
-Method = Callable[..., Any]
 _MODULE = "module.mlirbc"  # host code in LLVM's dialect, with the device code as a constant
 
 

@@ -16,9 +16,7 @@ from cutlass.cutlass_dsl.cutlass import CutlassBaseDSL
 
 from ..host import Address, LanguageHost
 from ..in_candidate import is_installed, launch_on_gpu
-from ..patching import replace_method
-
-Method = Callable[..., Any]
+from ..patching import Method, replace_method
 
 
 def install(host: LanguageHost) -> None:

@@ -1,6 +1,6 @@
 """Makes the Triton code that Helion generates count as the submission's, and bounds its tuning."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,10 +10,8 @@ from torch.utils._pytree import tree_map_only
 
 from ..host import LanguageHost
 from ..in_candidate import is_installed, pause_limit, record_errors
-from ..patching import replace_method
+from ..patching import Method, replace_method
 from ..triton.errors import generated_modules
-
-Method = Callable[..., Any]
 
 
 def install(host: LanguageHost) -> None:

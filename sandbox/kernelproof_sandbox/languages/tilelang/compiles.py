@@ -1,7 +1,6 @@
 """Reports TileLang's compiles to the candidate, saves them, and lets them work without a GPU."""
 
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,10 @@ from tilelang.jit import JITKernel
 from ..host import LanguageHost
 from ..in_candidate import pause_limit, record_errors
 from ..interface import Diagnostic, Unsupported
-from ..patching import replace_method
+from ..patching import Method, replace_method
 from ..saved_files import SavedFiles
 from . import errors
 
-Method = Callable[..., Any]
 _LINKED_TO_DRIVER = ("cython", "nvrtc")  # ways to call a kernel that cannot be built without it
 
 

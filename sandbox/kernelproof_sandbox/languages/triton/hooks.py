@@ -20,7 +20,7 @@ from kernelproof_sandbox.common.messages import Launch
 
 from ..host import LanguageHost
 from ..in_candidate import record_errors
-from ..patching import replace_method
+from ..patching import Method, replace_method
 from . import errors
 from .errors import is_submitted
 from .saved_cache import SavedCache
@@ -35,8 +35,6 @@ _TF32_HINT = (
     "`tl.dot` rounds float32 operands to TF32, which has about 3 digits. Pass "
     '`input_precision="ieee"`, or "tf32x3" to keep the tensor cores.'
 )
-
-Method = Callable[..., Any]
 
 
 def install(host: LanguageHost) -> None:

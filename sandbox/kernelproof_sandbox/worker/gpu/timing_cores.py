@@ -16,7 +16,9 @@ Core = list[int]  # the CPUs that are its hardware threads
 
 def reserve_cores() -> dict[int, Core]:
     """Returns a core for each GPU, by the number of its device file."""
-    files = Path("/dev").glob("nvidia[0-9]*") if host_has_gpu() else ()
+    if not host_has_gpu():
+        return {}
+    files = Path("/dev").glob("nvidia[0-9]*")
     return assign_cores([int(file.name.removeprefix("nvidia")) for file in files], _list_cores())
 
 

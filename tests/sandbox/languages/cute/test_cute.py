@@ -6,13 +6,15 @@ from kernelproof_sandbox.languages.cute import LANGUAGE
 from tests.sandbox.languages.submitting import (
     apply_edits,
     assert_compile_error,
+    assert_compiled_ahead_and_timed,
+    assert_compiles_and_is_then_cached,
     assert_needs_gpu,
-    assert_timed,
     get_codes,
     get_example,
     get_reference,
     make_new,
     read_source,
+    slow,
 )
 
 pytestmark = [
@@ -47,9 +49,7 @@ FORMS = {
 
 def test_the_example_compiles_and_is_then_cached(submit):
     code = make_new(EXAMPLE)
-    first, second = (submit(code, get_reference("softmax"), "run_compile") for _ in range(2))
-    assert (first.verdict, second.verdict) == ("compiled", "compiled"), first.summary
-    assert (first.build.path, second.build.path) == ("jit", "cached")
+    assert_compiles_and_is_then_cached(submit, code, get_reference("softmax"))
 
 
 def test_a_check_needs_a_gpu(submit):
@@ -62,9 +62,7 @@ def test_a_check_needs_a_gpu(submit):
 @pytest.mark.parametrize("form", FORMS)
 def test_every_way_to_call_is_cached_and_seen(submit, form):
     code = make_new(FORMS[form])
-    first, second = (submit(code, ADD_ONE, "run_compile") for _ in range(2))
-    assert (first.verdict, second.verdict) == ("compiled", "compiled"), first.summary
-    assert (first.build.path, second.build.path) == ("jit", "cached")
+    assert_compiles_and_is_then_cached(submit, code, ADD_ONE)
     result = submit(code, ADD_ONE, device="cpu")
     assert_needs_gpu(result)
     assert "`add_one_kernel`" in result.summary
@@ -76,10 +74,6 @@ def test_a_call_of_the_driver_is_not_blamed_on_the_kernel(submit, has_gpu):
         pytest.skip("needs a host without a driver")
     code = f"{KERNEL}\nfrom cuda.bindings import driver\ndriver.cuInit(0)\n"
     assert_needs_gpu(submit(code, ADD_ONE, "run_compile"))
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 STORE = "out[i] = x[i] + cutlass.Float32(1)"
@@ -125,9 +119,7 @@ def test_a_tensors_address_is_read_from_its_packed_argument():
 
 @pytest.mark.gpu
 def test_the_example_is_compiled_ahead_and_timed(submit):
-    code, reference = make_new(EXAMPLE), get_reference("softmax_large")
-    assert_timed(submit(code, reference, "run_benchmark"))
-    assert submit(code, reference).build.path == "cached"
+    assert_compiled_ahead_and_timed(submit, EXAMPLE, "softmax_large")
 
 
 @pytest.mark.gpu

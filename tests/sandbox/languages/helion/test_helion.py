@@ -6,11 +6,11 @@ from kernelproof_sandbox.languages.helion import LANGUAGE
 from tests.sandbox.languages.submitting import (
     apply_edits,
     assert_compile_error,
-    assert_timed,
+    assert_compiled_ahead_and_timed,
     get_codes,
     get_example,
     get_reference,
-    make_new,
+    slow,
 )
 
 pytestmark = [pytest.mark.extra, pytest.mark.skipif(not LANGUAGE.version(), reason="needs Helion")]
@@ -85,10 +85,6 @@ def test_helions_own_interpreter_is_ignored(submit):
     assert submit(code, SOFTMAX).verdict == "correct"
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 @pytest.mark.parametrize(
     ("edit", "cause", "line"),
     [
@@ -105,6 +101,4 @@ def test_errors_have_their_line(submit, edit, cause, line):
 
 @pytest.mark.gpu
 def test_the_example_is_compiled_ahead_and_timed(submit):
-    code, reference = make_new(EXAMPLE), get_reference("softmax_large")
-    assert_timed(submit(code, reference, "run_benchmark"))
-    assert submit(code, reference).build.path == "cached"
+    assert_compiled_ahead_and_timed(submit, EXAMPLE, "softmax_large")

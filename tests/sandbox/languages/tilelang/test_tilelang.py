@@ -6,13 +6,15 @@ from kernelproof_sandbox.languages.tilelang import LANGUAGE
 from tests.sandbox.languages.submitting import (
     apply_edits,
     assert_compile_error,
+    assert_compiled_ahead_and_timed,
+    assert_compiles_and_is_then_cached,
     assert_needs_gpu,
-    assert_timed,
     get_codes,
     get_example,
     get_reference,
     make_new,
     read_source,
+    slow,
 )
 
 pytestmark = [
@@ -36,9 +38,7 @@ OTHER_FORMS = {
 
 def test_the_example_compiles_and_is_then_cached(submit):
     code = make_new(EXAMPLE)
-    first, second = (submit(code, PROJECTION, "run_compile") for _ in range(2))
-    assert (first.verdict, second.verdict) == ("compiled", "compiled"), first.summary
-    assert (first.build.path, second.build.path) == ("jit", "cached")
+    assert_compiles_and_is_then_cached(submit, code, PROJECTION)
 
 
 def test_a_kernel_for_the_cpu_runs_there_and_counts_as_its_own(submit):
@@ -61,10 +61,6 @@ def test_a_check_needs_a_gpu_even_if_the_kernel_catches_that(submit):
     assert_needs_gpu(
         submit(apply_edits(FOR_GPU, ("return kernel(x)", fallback)), ADD_ONE, device="cpu")
     )
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(
@@ -106,9 +102,7 @@ def test_a_tuning_in_which_nothing_compiles_names_the_error(submit):
 
 @pytest.mark.gpu
 def test_the_example_is_compiled_ahead_and_timed(submit):
-    code, reference = make_new(EXAMPLE), get_reference("projection_large")
-    assert_timed(submit(code, reference, "run_benchmark"))
-    assert submit(code, reference).build.path == "cached"
+    assert_compiled_ahead_and_timed(submit, EXAMPLE, "projection_large")
 
 
 @pytest.mark.gpu

@@ -5,12 +5,11 @@ import pytest
 from tests.sandbox.languages.submitting import (
     apply_edits,
     assert_compile_error,
+    assert_compiled_ahead_and_timed,
     assert_needs_gpu,
-    assert_timed,
     get_codes,
     get_example,
     get_reference,
-    make_new,
 )
 
 EXAMPLE, SOFTMAX = get_example("softmax", "gluon"), get_reference("softmax")
@@ -29,9 +28,7 @@ def test_an_error_has_its_line(submit):
 
 @pytest.mark.gpu
 def test_the_example_is_compiled_ahead_and_timed(submit):
-    code, reference = make_new(EXAMPLE), get_reference("softmax_large")
-    assert_timed(submit(code, reference, "run_benchmark"))
-    assert submit(code, reference).build.path == "cached"
+    assert_compiled_ahead_and_timed(submit, EXAMPLE, "softmax_large")
 
 
 @pytest.mark.gpu
