@@ -49,6 +49,18 @@ def test_the_same_distribution_is_right(judge, problem, body):
     assert "once in a million" in result.summary
 
 
+def test_each_timed_call_has_a_seed_of_its_own(judge):
+    """The test of timed calls needs independent draws. Repeated ones would reject right kernels."""
+    body = (
+        "seen = self.__dict__.setdefault('seen', [])\n"
+        "seen.append(torch.initial_seed())\n"
+        "assert len(seen) < 100 or seen[-30:].count(seen[-1]) < 5, 'a seed came again'\n"
+    )
+    options = {"mode": "train", "num_checks": 1, "timing_s": 0.3}
+    result = judge(DROPOUT, body + dropout(), "run_benchmark", **options)
+    assert_outcome(result, "correct", "compared_as_distribution")
+
+
 @pytest.mark.parametrize(
     ("problem", "body"),
     [

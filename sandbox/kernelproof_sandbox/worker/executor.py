@@ -29,6 +29,7 @@ from kernelproof_sandbox.isolation.policy import ConfinementError, Layer
 from kernelproof_sandbox.languages import cuda
 from kernelproof_sandbox.protocol import (
     BaselineKernel,
+    Cancelled,
     Capability,
     Environment,
     Job,
@@ -77,6 +78,7 @@ class LocalExecutor:
         self._gpus = GpuPool()
         self._running: list[Job] = []
         self._idle = IdlePreparer()
+        self._closed = threading.Event()
 
     @property
     def slots(self) -> int:
@@ -86,16 +88,19 @@ class LocalExecutor:
         )
 
     def warm_up(self) -> None:
-        """Prepares what the first builds would wait for. A failure is reported by those builds."""
-        with contextlib.suppress(gpus.GpuFailure, ConfinementError):
+        """Prepares what the first builds would wait for. A failure is reported by those builds.
+
+        It returns early if the executor is closed.
+        """
+        with contextlib.suppress(gpus.GpuFailure, ConfinementError, Cancelled):
             archs = {gpu.properties.arch for gpu in self._gpus.all()}
             emulated = [Target(EMULATED_DEVICE.arch, emulated=True)]
             if doctor.is_confined(self._fork_server.layers) or self._settings.allow_unconfined:
                 for target in [*map(Target, archs), *emulated]:  # a small case is emulated too
                     with contextlib.suppress(BuildError, OSError, ConfinementError):
-                        cuda.warm_up(self.builds.session(target, threading.Event(), _log.info))
+                        cuda.warm_up(self.builds.session(target, self._closed, _log.info))
                 with contextlib.suppress(BuildError):
-                    session = self.builds.session(Target(""), threading.Event(), _log.info)
+                    session = self.builds.session(Target(""), self._closed, _log.info)
                     recipes = cuda.list_idle_recipes(session)
                     self._idle.start(session.prepared, recipes, lambda: bool(self._running))
 
@@ -132,6 +137,7 @@ class LocalExecutor:
         return self._gpus.workers() or [cpu]
 
     def close(self) -> None:
+        self._closed.set()
         self._idle.close()
         self._fork_server.close()
         self._gpus.close()

@@ -1,14 +1,17 @@
-"""Preparing while idle gives way to trials."""
+"""Preparing ahead of time gives way to trials, and ends with its worker."""
 
 import contextlib
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from kernelproof_sandbox.build.idle import IdlePreparer
 from kernelproof_sandbox.build.prepared import Recipe, RecipeCache
+from kernelproof_sandbox.languages import cuda
+from kernelproof_sandbox.worker.executor import LocalExecutor
 
 QUIET_S = 0.02
 
@@ -70,3 +73,17 @@ def test_a_failure_is_passed_over_and_a_full_cache_ends_the_work(idle, prepared)
     recipes = [recipe("a", "false"), recipe("b", "head -c 900 /dev/zero > large"), recipe("c")]
     idle.start(prepared, recipes, lambda: False).join()
     assert list_made(prepared) == ["b"]
+
+
+def test_closing_a_worker_ends_its_warm_up(tmp_path, monkeypatch):
+    started = tmp_path / "started"
+    slow = recipe("slow", f"touch {started} && while test -e {started}; do sleep 0.05; done")
+    monkeypatch.setattr(cuda, "warm_up", lambda session: session.prepare(slow))
+    with ThreadPoolExecutor(1) as pool:
+        with contextlib.closing(LocalExecutor(tmp_path / "cache")) as executor:
+            warming = pool.submit(executor.warm_up)
+            wait_until(started.exists)
+        try:
+            assert warming.result(timeout=30) is None
+        finally:
+            started.unlink()

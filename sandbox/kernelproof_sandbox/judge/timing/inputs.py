@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kernelproof_sandbox.common.findings import Code
 from kernelproof_sandbox.common.report import EarlyVerdict, verdict_for
+from kernelproof_sandbox.common.seeds import derive_seed
 from kernelproof_sandbox.harness.model.values import byte_count
 from kernelproof_sandbox.judge.checks.check_warnings import non_finite_count
 from kernelproof_sandbox.judge.models.context import JudgeContext
@@ -49,9 +50,11 @@ class TimedInputs:
             return dataclasses.replace(self._draw(), kind="timed")
         weight = self._random.uniform(0.02, 0.25)
         tensors = zip(base.inputs.tensors, other.inputs.tensors, base.domains, strict=True)
-        return base.with_tensors(
-            [blend(a, b, weight, domain) for a, b, domain in tensors], kind="timed"
-        )
+        mixed = [blend(a, b, weight, domain) for a, b, domain in tensors]
+        # With the drawn set's seed, a random model would repeat its numbers from call to call,
+        # and `TimedDistributionTest` would take their chance deviation for a lasting one.
+        seed = derive_seed(self._random.getrandbits(48), "forward")
+        return base.with_tensors(mixed, kind="timed").with_seed(seed)
 
     def _draw(self) -> Case:
         return self._context.draw(self._random.getrandbits(48), self._shape)

@@ -61,9 +61,14 @@ def test_an_edit_inside_a_kernel_recompiles_only_device_code(cuda, build, monkey
     source = "__global__ void k(int* x) { *x = 1; }\nvoid f() { k<<<1, 1>>>(nullptr); }"
     request = ExtensionRequest("edited", ["void f();"], [source], {"f": "f"}, with_cuda=True)
     first, ran, run_in = build(request), [], Session._run_in
-    monkeypatch.setattr(
-        Session, "_run_in", lambda *args: ran.append(args[2].outputs[0]) or run_in(*args)
-    )
+
+    def record(session, folder, step):
+        # A worker of another test may still be building, in a cache of its own.
+        if first.artifact.is_relative_to(session.environment.cache.path("")):
+            ran.append(step.outputs[0])
+        return run_in(session, folder, step)
+
+    monkeypatch.setattr(Session, "_run_in", record)
     second = build(replace(request, cuda_sources=[source.replace("= 1", "= 2")]))
     assert ran == ["device.fatbin", "library.so"]
     assert first.artifact.read_bytes() != second.artifact.read_bytes()
