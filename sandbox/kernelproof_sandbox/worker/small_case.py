@@ -36,9 +36,7 @@ def follow_up_small_case(
         known = {finding.code for finding in report.findings if finding.severity == "error"}
         report.add_causes([fault for fault in faults if fault.code not in known], sizes)
     elif report.kernel_names:
-        with hold_device(context) as gpu:
-            assert gpu is not None
-            sanitize(context, gpu, report, FOLLOW_UP_CHECKERS)
+        sanitize(context, hold_device(context), report, FOLLOW_UP_CHECKERS)
 
 
 def emulate_small_case(

@@ -61,6 +61,7 @@ class Presence:
     def __init__(self, device: str) -> None:
         self._stack = contextlib.ExitStack()
         self._descriptor = self._stack.enter_context(_open_lock(f"{device}.present"))
+        self._looking = self._stack.enter_context(_open_lock(f"{device}.looking"))
         self._mode = fcntl.LOCK_UN
 
     def show(self) -> None:
@@ -68,9 +69,13 @@ class Presence:
         fcntl.flock(self._descriptor, self._mode)
 
     def sees_others(self) -> bool:
-        is_only = _try_lock(self._descriptor, fcntl.LOCK_EX)  # a failure drops the shared lock too
-        fcntl.flock(self._descriptor, self._mode)
-        return not is_only
+        """Trials look one at a time, since a trial drops its shared lock while it looks."""
+        fcntl.flock(self._looking, fcntl.LOCK_EX)
+        try:
+            return not _try_lock(self._descriptor, fcntl.LOCK_EX)
+        finally:
+            fcntl.flock(self._descriptor, self._mode)
+            fcntl.flock(self._looking, fcntl.LOCK_UN)
 
     def close(self) -> None:
         self._stack.close()

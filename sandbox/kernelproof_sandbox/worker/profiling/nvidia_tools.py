@@ -6,6 +6,7 @@ A tool that is missing or fails to run adds a note. It never fails the trial.
 import dataclasses
 import functools
 import shutil
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import PurePath
 
 from kernelproof_sandbox.build.toolchain import find_cuda
@@ -35,7 +36,7 @@ def run_nvidia_tools(context: Context, gpu: Gpu | None, report: Report) -> Repor
     """Adds the sanitizer's findings, or the profiler's counters and advice, to the report."""
     if gpu and report.kernel_names and report.suspect:
         if checkers := _choose_checkers(context, report):
-            sanitize(context, gpu, report, checkers)
+            sanitize(context, nullcontext(gpu), report, checkers)
         elif report.profile and counters.choose_launches(report.profile, report.benchmark):
             _collect_ncu_counters(context, gpu, report)
     if report.profile:
@@ -71,8 +72,16 @@ def _choose_checkers(context: Context, report: Report) -> tuple[str, ...]:
     return FOLLOW_UP_CHECKERS if may_be_memory_fault(report) and not report.is_large else ()
 
 
-def sanitize(context: Context, gpu: Gpu, report: Report, checkers: tuple[str, ...]) -> None:
-    """Runs the checkers in parallel, and adds their findings to the report."""
+def sanitize(
+    context: Context,
+    hold_gpu: AbstractContextManager[Gpu | None],
+    report: Report,
+    checkers: tuple[str, ...],
+) -> None:
+    """Runs the checkers in parallel, and adds their findings to the report.
+
+    `hold_gpu` is entered only if they can run, so that no trial waits for a GPU in vain.
+    """
     if not (program := find_tool("compute-sanitizer")):
         report.add(Code.NO_SANITIZER.finding("compute-sanitizer is not installed."))
         return
@@ -80,8 +89,6 @@ def sanitize(context: Context, gpu: Gpu, report: Report, checkers: tuple[str, ..
         message = "The probes left no time for compute-sanitizer. `run_sanitizer` runs it."
         report.add(Code.NO_SANITIZER.finding(message))
         return
-    context.progress("running", "Running compute-sanitizer")
-    context.stopwatch.begin("diagnosis")
     kernels = report.kernel_names
     commands = {name: sanitizer.build_command(program, name, kernels) for name in checkers}
 
@@ -91,7 +98,11 @@ def sanitize(context: Context, gpu: Gpu, report: Report, checkers: tuple[str, ..
         where = source_line(file, line)
         return context.builds.submitted_line(kernel, where) if where else None
 
-    logs = replay_under_tools(context, gpu, report, commands, sanitizer.ENVIRONMENT, timeout_s)
+    with hold_gpu as gpu:
+        assert gpu is not None
+        context.progress("running", "Running compute-sanitizer")
+        context.stopwatch.begin("diagnosis")
+        logs = replay_under_tools(context, gpu, report, commands, sanitizer.ENVIRONMENT, timeout_s)
     found = {name: sanitizer.parse_findings(log, kernels, locate) for name, log in logs.items()}
     if failed := [c for c, log in logs.items() if not (found[c] or sanitizer.has_run(log))]:
         message = f"compute-sanitizer's {' and '.join(failed)} did not finish; see the log."

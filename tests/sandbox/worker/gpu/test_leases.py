@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernelproof_sandbox.protocol import Cancelled
-from kernelproof_sandbox.worker.gpu.leases import is_held, is_wanted, lease
+from kernelproof_sandbox.worker.gpu.leases import Presence, is_held, is_wanted, lease
 
 NEVER = threading.Event()
 HOLDER = """
@@ -115,3 +115,17 @@ def test_shared_leases_cannot_keep_another_process_waiting_for_ever(no_wait):
                 pass
             first.close()
             assert other.stdout.readline() == "a\n"
+
+
+def test_trials_that_look_at_the_same_time_see_each_other():
+    def count_misses(presence):
+        return sum(not presence.sees_others() for _ in range(5000))
+
+    with contextlib.ExitStack() as stack:
+        both = [stack.enter_context(contextlib.closing(Presence("a"))) for _ in range(2)]
+        for presence in both:
+            presence.show()
+        with ThreadPoolExecutor(2) as pool:
+            assert list(pool.map(count_misses, both)) == [0, 0]
+        both[0].close()
+        assert not both[1].sees_others()
