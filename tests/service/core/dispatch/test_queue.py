@@ -53,6 +53,8 @@ def test_a_fault_of_the_executor_is_not_the_kernels(api, script, monkeypatch):
 
 
 def test_waiters_hold_no_threads(api, gate):
+    before = set(threading.enumerate())
+
     async def crowd():
         async with AsyncClient(str(api.base_url)) as client:
             calls = [
@@ -62,7 +64,7 @@ def test_waiters_hold_no_threads(api, gate):
             while len(api.server.service.dispatcher.waiters.trial_ids()) < 100:
                 await asyncio.sleep(0.05)
             assert (await client.health()).queued == 98
-            assert threading.active_count() < 100
+            assert len(set(threading.enumerate()) - before) < 100
             gate.touch()
             return await asyncio.gather(*calls)
 
