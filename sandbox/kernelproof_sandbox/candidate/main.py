@@ -15,6 +15,7 @@ from kernelproof_sandbox.common.channel import Channel, ChannelClosed
 from kernelproof_sandbox.common.setups import CandidateSetup, Description
 from kernelproof_sandbox.harness.model import modules
 from kernelproof_sandbox.harness.model.state import State
+from kernelproof_sandbox.harness.startup.large_operators import SkipLargeOperators
 from kernelproof_sandbox.harness.startup.warm_up import FOR_CALLS, warm_up
 from kernelproof_sandbox.harness.transfer import device_memory
 from kernelproof_sandbox.harness.transfer.exchange import Exchange
@@ -35,9 +36,11 @@ def first_pass(worker: Channel) -> None:
         kernel.load(problem.load)
         if kernel.host.extensions.has_found_all(kernel.setup.submission.kernel_code):
             raise NotBuiltYet  # drawing large weights would keep the builds waiting for seconds
-        kernel.construct(problem.construct, {})
-        for call in problem.calls:
-            dry_run_forward(kernel, call)
+        # Skipping imports more of PyTorch, which pays only if forward is called.
+        with SkipLargeOperators() if problem.calls else contextlib.nullcontext():
+            kernel.construct(problem.construct, {})
+            for call in problem.calls:
+                dry_run_forward(kernel, call)
     except NotBuiltYet:
         pass
     except (Exception, SystemExit) as raised:

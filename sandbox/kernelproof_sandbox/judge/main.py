@@ -17,6 +17,7 @@ from kernelproof_sandbox.common.sizes import resize
 from kernelproof_sandbox.harness import fake_cuda
 from kernelproof_sandbox.harness.model.runner import Device
 from kernelproof_sandbox.harness.model.torch_flags import TorchFlags
+from kernelproof_sandbox.harness.startup.large_operators import SkipLargeOperators
 from kernelproof_sandbox.harness.startup.warm_up import FOR_JUDGING, warm_up
 from kernelproof_sandbox.harness.transfer.slots import Slots
 from kernelproof_sandbox.judge.checks import custom_kernel
@@ -52,7 +53,8 @@ def describe(payload: dict[str, Any]) -> dict[str, Any]:
     try:
         problem = Problem(setup.reference_code, setup.options, torch.device("cpu"))
         shapes = problem.shapes if payload["with_calls"] else []
-        calls = [Slots.plan([problem.draw(0, shape).inputs], 0).calls[0] for shape in shapes]
+        with SkipLargeOperators():
+            calls = [Slots.plan([problem.draw_inputs(0, shape)], 0).calls[0] for shape in shapes]
         description = dataclasses.replace(problem.describe(), calls=calls)
         return {"description": serialization.dump(description)}
     except EarlyVerdict as early:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 from kernelproof_sandbox.harness.startup import twister
 from kernelproof_sandbox.isolation import libc
@@ -61,6 +62,7 @@ def _is_worth_splitting(tensor: Tensor) -> bool:
         and tensor.is_contiguous()
         and not tensor.is_inference()
         and _count_threads() > 1
+        and not _get_current_dispatch_mode()  # it would not see the other threads' work
     )
 
 

@@ -165,9 +165,7 @@ class Problem:
                 for path, tensor in _name_tensors(argument)
             }
             found = [places.get(id(tensor), (None, "input")) for tensor in inputs.tensors]
-            if not self._rules.checks_memory:
-                inputs = dataclasses.replace(inputs, layouts=[*map(dense_layout, inputs.tensors)])
-            inputs = inputs.with_tensors(list(map(self._move_and_cast, inputs.tensors)))
+            inputs = self._place(inputs)
         domains = [
             Domain(fixed=True)  # values that were changed one by one would contradict each other
             if has_overlapping_windows(tensor, layout)
@@ -176,6 +174,12 @@ class Problem:
         ]
         case = Case(inputs, domains, [name for _, name in found], "drawn", seed, shape)
         return self.mark_written(case, [])
+
+    def draw_inputs(self, seed: int, shape: Shape) -> Inputs:
+        """Returns the inputs that `draw` would, without looking at their values."""
+        with blame_problem_for("get_inputs()"):
+            arguments = self._get_inputs(seed, shape)
+            return self._place(Inputs.of(arguments, {}, derive_seed(seed, "forward")))
 
     def mark_written(self, case: Case, indices: Iterable[int]) -> Case:
         """Makes these inputs outputs too, in `case` and in every later draw of its shape."""
@@ -212,6 +216,12 @@ class Problem:
                 self.gpu_draw_error = modules.exception_text(error)
             torch_flags.seed_everything(seed, self._device)
         return _require_type(self._module.get_inputs(**shape))
+
+    def _place(self, inputs: Inputs) -> Inputs:
+        """Gives drawn inputs the trial's device and types, and the layouts that its rules keep."""
+        if not self._rules.checks_memory:
+            inputs = dataclasses.replace(inputs, layouts=[*map(dense_layout, inputs.tensors)])
+        return inputs.with_tensors(list(map(self._move_and_cast, inputs.tensors)))
 
     def _move_and_cast(self, tensor: torch.Tensor) -> torch.Tensor:
         self.casts_integers |= self._as_kernelbench and not tensor.is_floating_point()

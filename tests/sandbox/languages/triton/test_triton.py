@@ -6,6 +6,7 @@ import pytest
 from packaging.version import Version
 
 from kernelproof_models.catalogue import builtin_problems
+from kernelproof_sandbox.isolation.policy import Limits
 from tests.sandbox.languages.submitting import apply_edits, get_codes, get_line, read_source
 
 AFFINE, PROBLEM, IDIOMS, IDIOMS_PROBLEM = (
@@ -193,6 +194,13 @@ def test_run_compile_compiles_and_runs_nothing(submit):
     )
 
     assert result.verdict == "compiled" and result.build.seconds > 0, result.summary
+
+
+def test_run_compile_takes_a_problem_that_is_too_large_for_the_host(submit):
+    rows = Limits().memory_bytes // (50 * 4)
+    result = submit(AFFINE, PROBLEM.replace("randn(20, 50)", f"randn({rows}, 50)"), "run_compile")
+
+    assert result.verdict == "compiled", result.summary
 
 
 @slow
