@@ -33,7 +33,8 @@ def describe_devices(workers: list[Worker], options: Options) -> str:
         rows = [
             f"Kernels run on the {cpu.device if cpu else 'CPU'}, without a GPU. C++ kernels on CPU "
             "tensors are checked and timed. CUDA and Triton kernels are emulated: checked, but "
-            "never timed."
+            "never timed. CUDA with inline PTX, tensor cores, clusters, grid-wide barriers or "
+            "NVIDIA's libraries cannot be emulated, and only run_compile takes it."
         ]
         return "\n".join([*rows, _describe(cpu)] if cpu and cpu.properties else rows)
     kinds = {worker.device: worker for worker in gpu_workers(workers, options)}

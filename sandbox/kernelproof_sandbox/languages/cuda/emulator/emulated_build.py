@@ -121,6 +121,8 @@ def _assign_blame(
     may_be_valid = accepted_by_nvcc or missing_features.may_be_missing_name(first)
     if isinstance(error, BuildError) and not may_be_valid:
         return error
+    if accepted_by_nvcc and (feature := missing_features.find_any_feature(request)):
+        return BuildError("unsupported", feature)
     opinion = "nvcc accepts it" if accepted_by_nvcc else "there is no nvcc here to ask"
     message = f"The emulator cannot build this kernel, and {opinion}: {first.message}"
     return BuildError("unsupported", replace(first, message=message, hint=missing_features.HINT))

@@ -5,6 +5,7 @@ import re
 from kernelproof_sandbox.build.request import Diagnostic
 
 from ..request import ExtensionRequest
+from ..splitting.tokens import tokenize
 
 HINT = "Check this kernel on a machine with a GPU, or write it without that."
 
@@ -49,15 +50,49 @@ def find_missing_feature(request: ExtensionRequest, errors: list[Diagnostic]) ->
         text = error.message + "\n" + _read_code_at(request, error)
         for feature, names in _FEATURES.items():
             if re.search(rf"\b({names})\b", text):
-                message = f"The kernel uses {feature}, which cannot be emulated on a CPU."
-                return Diagnostic(message, error.file, error.line, HINT)
+                return _describe_features(request, feature, error)
     return None
+
+
+def find_any_feature(request: ExtensionRequest) -> Diagnostic | None:
+    """Names the unsupported features in a source that is known to be valid, wherever they are."""
+    found = _locate_features(request)
+    return next((_describe_features(request, *first) for first in found.items()), None)
 
 
 def may_be_missing_name(error: Diagnostic) -> bool:
     """Whether an error may be about a part of CUDA that the emulator lacks. Used without nvcc."""
     named = error.message.partition("; did you mean")[0]
     return bool(_CUDA_NAME.search(named) and (_UNKNOWN.search(named) or "half" in named))
+
+
+def _describe_features(request: ExtensionRequest, feature: str, place: Diagnostic) -> Diagnostic:
+    """Names the source's other such features too, so that no one removes the first in vain."""
+    others = _locate_features(request)
+    own_place = others.pop(feature, place)
+    place = place if place.line else own_place  # the linker gives no line
+    message = f"The kernel uses {feature}, which cannot be emulated on a CPU."
+    if others:
+        message += f" Its source also has {' and '.join(others)}, which cannot be either."
+    return Diagnostic(message, place.file, place.line, HINT)
+
+
+def _locate_features(request: ExtensionRequest) -> dict[str, Diagnostic]:
+    """Returns where each feature is first named, outside comments, strings and directives."""
+    found: dict[str, Diagnostic] = {}
+    for file, text in request.texts.items():
+        for token in tokenize(text)[0]:
+            if feature := _name_feature(token.text):
+                found.setdefault(
+                    feature, Diagnostic("", file, text.count("\n", 0, token.start) + 1)
+                )
+    return found
+
+
+def _name_feature(word: str) -> str | None:
+    if word in ("asm", "__asm__"):
+        return "inline PTX"
+    return next((each for each, names in _FEATURES.items() if re.fullmatch(names, word)), None)
 
 
 def _read_code_at(request: ExtensionRequest, error: Diagnostic) -> str:

@@ -59,6 +59,16 @@ def test_a_feature_that_nvcc_accepts_is_unsupported_and_named(build):
     outcome = build(extension('asm volatile("mov.f32 %0, %0;" : "+f"(x[0]))'))
     assert outcome.status == "unsupported"
     assert "inline PTX" in outcome.diagnostics[0].message
+    assert place_of(outcome.diagnostics[0]) == SourceLine("cuda", 3)
+
+
+@needs_nvcc
+def test_every_feature_that_is_missing_is_named_at_once(build):
+    device = 'cooperative_groups::this_cluster().sync(); asm("exit;") /* not cub */'
+    before = "#include <cooperative_groups.h>"
+    outcome = build(extension(device, "cudaLaunchAttribute attribute", before))
+    message = outcome.diagnostics[0].message
+    assert "thread block clusters" in message and "inline PTX" in message and "CUB" not in message
 
 
 @needs_nvcc
