@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -73,11 +73,6 @@ class Context:
             builds.target.emulated,
         )
 
-    def write_tensor_files(self, judge_folder: Path) -> None:
-        """Puts the problem's tensor files beside the reference. No other sandbox gets them."""
-        for name, content in self.tensor_files.items():
-            (judge_folder / name).write_bytes(content)
-
     @contextlib.contextmanager
     def sandbox(
         self, role: str, entry: str, gpu: Gpu | None = None, *others: Channel
@@ -100,7 +95,7 @@ class Context:
             ):
                 stack.enter_context(reuse_compile_cache(self.compile_cache, self.setup, folder))
             if role == "reference":
-                self.write_tensor_files(folder)
+                write_tensor_files(folder, self.tensor_files)
             if role == "kernel":
                 stack.enter_context(self.builds.jit_cache.share_with(folder))
             uuid, environment = (gpu.uuid, self.gpu_environment) if gpu else (None, {})
@@ -110,3 +105,9 @@ class Context:
                 yield sandbox, channel
             finally:
                 self.logs[role] = sandbox.end().output
+
+
+def write_tensor_files(folder: Path, tensor_files: Mapping[str, bytes]) -> None:
+    """Puts a problem's tensor files beside its reference. A kernel's sandbox never gets them."""
+    for name, content in tensor_files.items():
+        (folder / name).write_bytes(content)

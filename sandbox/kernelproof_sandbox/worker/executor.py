@@ -157,7 +157,8 @@ class LocalExecutor:
         setup = dataclasses.replace(setup, host_exchange=self._settings.host_exchange)
         if job.tool == "run_generate":
             setup = dataclasses.replace(setup, backend="cuda" if usable else "cpu")
-            return run_generator(self._fork_server, self._settings.limits, setup, cancel)
+            limits = self._settings.limits
+            return run_generator(self._fork_server, limits, setup, job.tensor_files, cancel)
         kernels: list[Job | BaselineKernel] = [job, *filter(None, [job.baseline])]
         sources = [text for each in kernels for text in (each.kernel_code, *each.files.values())]
         gpu_environment = work_queues.choose_environment([job.reference_code, *sources])

@@ -14,7 +14,7 @@ from kernelproof_sandbox.isolation.folders import temporary_folder
 from kernelproof_sandbox.isolation.forkserver import wait_for
 from kernelproof_sandbox.isolation.policy import ConfinementError, Policy
 from kernelproof_sandbox.protocol import Finding
-from kernelproof_sandbox.worker.context import MESSAGE_TIMEOUT_S, Context
+from kernelproof_sandbox.worker.context import MESSAGE_TIMEOUT_S, Context, write_tensor_files
 from kernelproof_sandbox.worker.exits import describe_exceeded_limit, describe_exit
 
 _DESCRIBE = "kernelproof_sandbox.judge.main:describe"
@@ -102,7 +102,7 @@ def _describe_problem(context: Context, with_calls: bool, limit_s: float | None 
     setup = context.setup
     payload = {"setup": serialization.dump(setup), "with_calls": with_calls}
     with temporary_folder() as folder:
-        context.write_tensor_files(folder)
+        write_tensor_files(folder, context.tensor_files)
         policy = Policy(folder, limits=context.limits)
         reply = context.fork_server.call(
             _DESCRIBE, payload, policy, limit_s or setup.own_time_s, context.cancel

@@ -1,6 +1,7 @@
 """Runs the generator, which traces the reference and so belongs in a sandbox."""
 
 import threading
+from collections.abc import Mapping
 
 from kernelproof_sandbox.common import serialization
 from kernelproof_sandbox.common.findings import Code
@@ -10,17 +11,23 @@ from kernelproof_sandbox.isolation.folders import temporary_folder
 from kernelproof_sandbox.isolation.forkserver import ForkServer
 from kernelproof_sandbox.isolation.policy import Limits, Policy
 from kernelproof_sandbox.protocol import SUMMARY_LIMIT, Generated, Result
+from kernelproof_sandbox.worker.context import write_tensor_files
 from kernelproof_sandbox.worker.exits import describe_exceeded_limit, describe_exit
 
 _GENERATE = "kernelproof_sandbox.generator.main:generate"
 
 
 def run_generator(
-    fork_server: ForkServer, limits: Limits, setup: JudgeSetup, cancel: threading.Event
+    fork_server: ForkServer,
+    limits: Limits,
+    setup: JudgeSetup,
+    tensor_files: Mapping[str, bytes],
+    cancel: threading.Event,
 ) -> Result:
     """Returns unchecked kernels for the setup's backend. No GPU is held."""
     payload = {"setup": serialization.dump(setup)}
     with temporary_folder() as folder:
+        write_tensor_files(folder, tensor_files)
         policy = Policy(folder, limits=limits)
         reply = fork_server.call(_GENERATE, payload, policy, setup.own_time_s, cancel)
     if reply.value is None:

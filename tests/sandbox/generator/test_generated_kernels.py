@@ -5,11 +5,13 @@ import functools
 import threading
 
 import pytest
+import torch
+from safetensors.torch import save
 
 from kernelproof_sandbox.common.setups import JudgeSetup
 from kernelproof_sandbox.devices import EMULATED_DEVICE
 from kernelproof_sandbox.isolation.policy import Limits
-from kernelproof_sandbox.protocol import Options
+from kernelproof_sandbox.protocol import Job, Options
 from kernelproof_sandbox.worker.generation import run_generator
 from tests.sandbox.generator import references
 from tests.sandbox.generator.references import X, problem
@@ -22,7 +24,7 @@ def generate(fork_server):
     @functools.cache
     def generate(reference, backend, **options):
         setup = JudgeSetup("run_generate", reference, Options(**options), backend, EMULATED_DEVICE)
-        result = run_generator(fork_server, Limits(), setup, threading.Event())
+        result = run_generator(fork_server, Limits(), setup, {}, threading.Event())
         return {each.origin: each for each in reversed(result.generated)}
 
     return generate
@@ -85,3 +87,14 @@ def test_control_flow_that_depends_on_values_gives_no_kernel_and_a_reason(genera
     kernels = generate(problem("x: return x + 1 if x.sum() > 0 else x - 1", f"[{X}]"), "cpu")
     assert [each.kernel_code for each in kernels.values()] == [None, None]
     assert all(each.description.startswith("No kernel") for each in kernels.values())
+
+
+def test_a_problem_with_real_tensors_gets_a_kernel(executor):
+    labels = "load_file(Path(__file__).with_name('real.safetensors'))['labels']"
+    imports = "from pathlib import Path\nfrom safetensors.torch import load_file\n"
+    inputs = f"[torch.randn(3, 40), {labels}]"
+    reference = imports + problem("x, y: return F.cross_entropy(x, y)", inputs)
+    files = {"real.safetensors": save({"labels": torch.tensor([3, -100, 39])})}
+    job = Job("run_generate", "", reference, Options(device="cpu"), tensor_files=files)
+    result = executor.run(job, lambda *_: None, threading.Event())
+    assert [bool(each.kernel_code) for each in result.generated] == [True, True], result.summary
