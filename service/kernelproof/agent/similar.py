@@ -34,7 +34,7 @@ class SimilarKernel:
 
 def find_similar_kernels(backend: Backend, run: Run) -> list[SimilarKernel]:
     """Return a few kernels, those of the most similar problems first, and then the fastest."""
-    steps = list_steps(run.reference_code)
+    steps, input_count = list_steps(run.reference_code), _count_inputs(run.reference_code)
     ranked = []
     for entry in _list_fastest(backend, run)[:MAX_PROBLEMS_READ]:
         try:
@@ -42,7 +42,9 @@ def find_similar_kernels(backend: Backend, run: Run) -> list[SimilarKernel]:
         except ServiceError:  # pruned since it was listed
             continue
         resemblance = measure_resemblance(steps, list_steps(given.reference_code))
-        if resemblance >= MIN_RESEMBLANCE:
+        has_gradients = given.options.backward or not run.options.backward
+        takes_inputs = _count_inputs(given.reference_code) == input_count
+        if resemblance >= MIN_RESEMBLANCE and has_gradients and takes_inputs:
             is_same = given.reference_code == run.reference_code
             ranked.append(((is_same, resemblance, entry.speedup or 0), entry.id, given))
     found: list[SimilarKernel] = []
@@ -65,17 +67,33 @@ def find_similar_kernels(backend: Backend, run: Run) -> list[SimilarKernel]:
 def list_steps(reference_code: str) -> list[str]:
     """Return the calls and operators in a problem's classes, without variables' names or sizes."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(read_problem(reference_code).code).body
-        classes = [statement for statement in body if isinstance(statement, ast.ClassDef)]
+        classes = _list_classes(reference_code)
         return [step for each in classes for step in _walk_steps(each)][:MAX_STEPS_COMPARED]
-    except (SourceError, RecursionError):
+    except RecursionError:
         return []
 
 
 def measure_resemblance(steps: list[str], others: list[str]) -> float:
     """Return a number from 0 to 1."""
     return SequenceMatcher(None, steps, others, autojunk=False).ratio() if steps else 0.0
+
+
+def _list_classes(reference_code: str) -> list[ast.ClassDef]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            body = ast.parse(read_problem(reference_code).code).body
+    except (SourceError, RecursionError):
+        return []
+    return [statement for statement in body if isinstance(statement, ast.ClassDef)]
+
+
+def _count_inputs(reference_code: str) -> int | None:
+    """Return how many arguments `Model.forward` names, or None if the source does not show it."""
+    for each in _list_classes(reference_code):
+        for method in each.body if each.name == "Model" else ():
+            if isinstance(method, ast.FunctionDef) and method.name == "forward":
+                return len(method.args.args)
+    return None
 
 
 def _walk_steps(node: ast.AST) -> Iterator[str]:

@@ -10,11 +10,16 @@ import pytest
 from kernelproof.agent.budget import Budget
 from kernelproof.agent.ideas import record_idea
 from kernelproof.agent.search import search_run
-from kernelproof.agent.similar import MIN_RESEMBLANCE, list_steps, measure_resemblance
+from kernelproof.agent.similar import (
+    MIN_RESEMBLANCE,
+    find_similar_kernels,
+    list_steps,
+    measure_resemblance,
+)
 from kernelproof.local import open_backend
 from kernelproof.schema.records import TranscriptEntry
 from kernelproof_models import builtin_problems
-from kernelproof_sandbox.protocol import Generated, Throughput, Timing
+from kernelproof_sandbox.protocol import Generated, Options, Throughput, Timing
 from tests.service.agent.scripted_model import call, refuse
 from tests.service.agent.test_optimize import (  # noqa: F401
     RACE,
@@ -96,11 +101,23 @@ def test_kernels_of_similar_problems_are_tried_with_this_problems_constants(scri
             backend.run_tool("run_benchmark", code, run_id=similar.id)
         other = REFERENCE.replace("x + 1", "x.cumsum(0).tanh()")
         backend.run_tool("run_benchmark", source(speedup=9), reference_code=other)
+        more_inputs = REFERENCE.replace("self, x", "self, x, y")
+        backend.run_tool("run_benchmark", source(speedup=7), reference_code=more_inputs)
         scripted.jobs.clear()
         run = backend.create_run(reference_code=REFERENCE + "N = 2\n")
         outcome = search_run(backend, run.id, confirm=False)
     assert (outcome.origin, list_tools(scripted).count("run_benchmark")) == ("database", 1)
     assert outcome.kernel_code.endswith(f"N = 2\n\n{uses_n(3)}")
+
+
+def test_a_kernel_without_a_verified_backward_pass_is_no_start_for_training(scripted):
+    with open_backend() as backend:
+        backend.run_tool("run_benchmark", source(speedup=2), reference_code=REFERENCE)
+        runs = [
+            backend.create_run(reference_code=REFERENCE, options=Options(backward=backward))
+            for backward in (False, True)
+        ]
+        assert [len(find_similar_kernels(backend, run)) for run in runs] == [1, 0]
 
 
 def test_a_problem_resembles_itself_at_other_sizes_and_no_other():
