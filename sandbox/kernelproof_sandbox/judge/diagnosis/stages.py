@@ -28,6 +28,7 @@ from kernelproof_sandbox.protocol import Finding
 _TOLERANCE_MULTIPLE = 5  # intermediates get a looser tolerance than the output
 _MAX_FUSED = 8  # the calls of the reference that one step of a kernel is taken to cover at most
 _LABEL_LIMIT = 80
+_MAX_NAMED = 3
 _COPIES = ("clone", "contiguous", "reshape", "flatten", "to")
 
 
@@ -95,12 +96,13 @@ def find_wrong_step(evidence: Evidence) -> Iterator[Finding]:
     recorder = _ReferenceRecorder(evidence, {stage.sketch.count for stage in stages})
     evidence.run_reference(recorder)
     comparison = _StageComparison(evidence, stages, recorder.stages)
-    for index, stage in enumerate(stages):
+    for index in range(len(stages)):
         if index not in comparison.cleared and (peer := comparison.find_counterpart(index)):
-            yield Code.WRONG_STEP.finding(comparison.explain(index, peer), stage.line)
+            yield comparison.explain(index, peer)
             return
-    if comparison.matches:
-        last = max(comparison.matches)
+    last = max(comparison.matches, default=None)
+    # The output itself may agree here, since intermediates get a looser tolerance.
+    if last is not None and last < len(stages) - 1:
         yield Code.DIVERGING_STAGE.finding(
             f"The last intermediate that agrees is the result of {_describe(stages[last])}, which "
             f"holds the values of {_describe_step(comparison.matches[last].step)}. The error comes "
@@ -139,17 +141,26 @@ class _StageComparison:
         )
         return None if prepares or (count < MIN_COUNT and not is_last) else next(peers, None)
 
-    def explain(self, index: int, peer: _ReferenceStage) -> str:
+    def explain(self, index: int, peer: _ReferenceStage) -> Finding:
+        """Blames the stage, unless what it was computed from could not be compared."""
         stage = self._stages[index]
         opening = f"The first step that differs is {_describe(stage)}."
         if change := self._find_change(stage.sketch, peer):
-            return f"{opening} Its result matches the reference's with {change}"
+            message = f"{opening} Its result matches the reference's with {change}"
+            return Code.WRONG_STEP.finding(message, stage.line)
         result = (
             f"Its result should be that of {_describe_step(peer.step)} or of a later step, but "
             "matches no intermediate of the reference."
         )
+        earlier = (self._stages[i] for i in sorted(self._list_ancestors(index) - self.cleared)[:-1])
+        if unchecked := [_describe(each) for each in earlier if each.custom]:
+            return Code.DIVERGING_STAGE.finding(
+                f"The error is in {' or '.join([*dict.fromkeys(unchecked)][:_MAX_NAMED])}, which "
+                f"the reference has no counterpart of, or after it up to {_describe(stage)}. "
+                + result
+            )
         given = dict.fromkeys(filter(None, map(self._describe_source, stage.sources)))
-        return " ".join([opening, result, *list(given)[-2:]])
+        return Code.WRONG_STEP.finding(" ".join([opening, result, *list(given)[-2:]]), stage.line)
 
     def _describe_source(self, index: int) -> str | None:
         given = f"It is given the result of {_describe(self._stages[index])}"
