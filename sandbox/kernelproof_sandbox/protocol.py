@@ -203,6 +203,10 @@ class Check:
     seed: int
     kind: InputKind
     shape: Annotated[str, Field(description="Which of the problem's shapes, if several.")] = ""
+    tolerance_used: Annotated[
+        float | None,
+        Field(description="If it passed: no error is a larger share of what was allowed for it."),
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import time
 
 from kernelproof_sandbox.common import serialization
 from kernelproof_sandbox.common.channel import ChannelClosed, Message
-from kernelproof_sandbox.common.failures import verdict_for_failure
+from kernelproof_sandbox.common.failures import TEXT_LIMIT, verdict_for_failure
 from kernelproof_sandbox.common.findings import Code
 from kernelproof_sandbox.common.messages import Observed
 from kernelproof_sandbox.common.report import EarlyVerdict, Report, timeout_verdict, verdict_for
@@ -27,16 +27,21 @@ _TOO_SLOW_TO_CALL = (
 )
 
 
-def discover_and_build(context: Context) -> None:
-    """Does all the compiling that can be done before a GPU is held."""
+def discover_and_build(context: Context) -> list[Finding]:
+    """Does all the compiling that can be done before a GPU is held.
+
+    For `run_compile`, it returns a warning if some of that was not reached.
+    """
     builds = context.builds
+    warnings: list[Finding] = []
     if context.setup.tool == "run_compile" and builds.caches_run_compile:
         key = builds.digest_jit(_identify_problem(context))
-        if not builds.jit_cache.fill(key, lambda: _run_builds(context)):
-            return
-    _run_builds(context)
+        if not builds.jit_cache.fill(key, lambda: warnings.extend(_run_builds(context))):
+            return warnings
+    warnings = _run_builds(context)
     if context.gpus and context.setup.tool != "run_compile":
         compile_ahead(context)
+    return warnings
 
 
 def compile_ahead(context: Context) -> None:
@@ -55,7 +60,7 @@ def _identify_problem(context: Context) -> object:
     return context.setup.reference_code, settings
 
 
-def _run_builds(context: Context) -> None:
+def _run_builds(context: Context) -> list[Finding]:
     """Loads the kernel without a GPU and builds what it asks for.
 
     After a compile error, and for `run_compile`, it repeats that until the kernel asks for nothing
@@ -73,7 +78,7 @@ def _run_builds(context: Context) -> None:
             break
         builds.build_pending(context.cancel, lambda text: context.progress("building", text))
         if not (compile_only or builds.errors()):
-            return  # any further builds or errors will show when the kernel is checked
+            return []  # any further builds or errors will show when the kernel is checked
     failure = observed.failure if observed else None
     if errors := builds.errors():
         if failure or not observed or compile_only:
@@ -81,7 +86,7 @@ def _run_builds(context: Context) -> None:
         if context.setup.options.require_custom_kernel:
             raise swallowed_build_failure(errors)
     if not (compile_only and observed):
-        return
+        return []
     if observed.compile_s is not None:
         builds.note_compiled_in_candidate(observed.compile_s)
     if failure and failure.kind != "unsupported":
@@ -89,6 +94,13 @@ def _run_builds(context: Context) -> None:
         used_no_gpu = not observed.extension_calls
         if used_no_gpu or failure.kind in (Code.COMPILE_FAILED, Code.UNSUPPORTED_FEATURE):
             raise verdict_for_failure(failure, [])
+    if not (failure and calls_forward):
+        return []
+    message = (
+        "Kernels after this point were not compiled. The model failed here on zeros and without a "
+        f"GPU, and may not in a check: {failure.message[:TEXT_LIMIT]}"
+    )
+    return [Code.PARTLY_COMPILED.finding(message, failure.line)]
 
 
 def swallowed_build_failure(errors: list[Finding]) -> EarlyVerdict:

@@ -1,5 +1,7 @@
 """Summarises a trial in a few lines of plain text, with the cause first."""
 
+import math
+
 from kernelproof_sandbox.common.report import Report
 from kernelproof_sandbox.common.roofline import exceeds_compute_peak, find_limit, find_reached_limit
 from kernelproof_sandbox.protocol import SUMMARY_LIMIT, Benchmark, Finding, Verdict
@@ -51,6 +53,8 @@ def _describe_success(report: Report) -> list[str]:
         return ["Compiled. Nothing was run."]
     differences = [check.max_diff for check in report.checks if check.max_diff is not None]
     largest = f"; the largest difference is {max(differences):.2g}" if differences else ""
+    if used := max((check.tolerance_used or 0 for check in report.checks), default=0):
+        largest += f", and none is over {math.ceil(100 * used)}% of its tolerance"
     count = len(report.checks)
     checks = f"all {count} checks" if count > 1 else "its one check"
     rows = [f"Correct: passed {checks}{largest}."]

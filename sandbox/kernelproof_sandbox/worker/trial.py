@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from kernelproof_sandbox.common.findings import Code
 from kernelproof_sandbox.common.report import EarlyVerdict, Report, baseline_verdict, verdict_for
 from kernelproof_sandbox.isolation.policy import ConfinementError
+from kernelproof_sandbox.languages.cuda.compile.resources import describe_resources
 from kernelproof_sandbox.worker.context import Context
 from kernelproof_sandbox.worker.first_pass import discover_and_build
 from kernelproof_sandbox.worker.gpu.gpus import Gpu, GpuDisabled, health_check
@@ -25,9 +26,10 @@ from kernelproof_sandbox.worker.verdict import VERDICT_STEPS, raise_if_disk_is_f
 def run_trial(context: Context) -> Report:
     context.progress("building", "Looking for builds")
     try:
-        discover_and_build(context)
+        warnings = discover_and_build(context)
         if context.setup.tool == "run_compile":
-            return _require_something_built(context)
+            _require_something_built(context)
+            return Report("compiled", findings=[*warnings, *describe_resources(context.builds.log)])
         if context.setup.options.baseline == "kernel":  # a reference rarely has builds
             _build_baseline(context)
         report = _judge_until_done(context)
@@ -51,7 +53,7 @@ def _build_baseline(context: Context) -> None:
         raise verdict_for(Code.BASELINE_FAILED, "The baseline kernel needs a GPU to be timed.")
 
 
-def _require_something_built(context: Context) -> Report:
+def _require_something_built(context: Context) -> None:
     if context.builds.record is None and context.builds.other_languages:
         raise verdict_for(Code.NOTHING_BUILT, "A call of forward on zeros compiled no kernel.")
     if context.builds.record is None:
@@ -60,7 +62,6 @@ def _require_something_built(context: Context) -> Report:
             "Importing the file and constructing ModelNew called no `load_inline`, so nothing was "
             "compiled. A build inside forward needs run_correctness.",
         )
-    return Report("compiled")
 
 
 def _judge_until_done(context: Context) -> Report:

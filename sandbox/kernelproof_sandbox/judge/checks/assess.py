@@ -54,7 +54,9 @@ def compare_call(
     label = (case.seed, case.kind, case.shape_label)
     if isinstance(outcome, Finding):
         return Mismatch(case, actual, expected, outcome), Check(False, None, None, *label)
-    check = Check(outcome.passed, outcome.max_diff, outcome.avg_diff, *label)
+    check = Check(
+        outcome.passed, outcome.max_diff, outcome.avg_diff, *label, outcome.tolerance_used
+    )
     mismatch = Mismatch(case, actual, expected | assessment.expected, outcome, assessment.cause)
     return None if outcome.passed else mismatch, check
 

@@ -24,6 +24,7 @@ class Difference:
     finite: int
     largest: float
     total: float
+    tolerance_used: float = 0.0  # no element's error is a larger share of what it is allowed
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,12 @@ class Comparison:
     @property
     def max_diff(self) -> float | None:
         return max((d.largest for d in self.outputs.values() if d.finite), default=None)
+
+    @property
+    def tolerance_used(self) -> float | None:
+        """The most of its tolerance that an element used, or more. None if one failed."""
+        shares = (d.tolerance_used for d in self.outputs.values() if d.finite)
+        return max(shares, default=None) if self.passed else None
 
     @property
     def avg_diff(self) -> float | None:
@@ -127,7 +134,7 @@ def _measure_difference(
     actual: Tensor, expected: Tensor, tolerance: Tolerance, slack: Tensor | None
 ) -> Difference:
     slacks = chunks(slack) if slack is not None else None
-    wrong, non_finite, worst, total = 0, 0, 0.0, 0.0
+    wrong, non_finite, worst, total, used = 0, 0, 0.0, 0.0, 0.0
     for got, wanted in zip(chunks(actual), chunks(expected), strict=True):
         got, extra = got.to(wanted.device), next(slacks) if slacks else None
         distance = distance_between(got, wanted)
@@ -136,11 +143,15 @@ def _measure_difference(
             wrong += int(find_wrong_elements(got, wanted, tolerance, extra).count_nonzero())
             non_finite += len(distance) - finite_count(distance)
             peak = largest(distance.nan_to_num_(0, 0, 0))
+            used = max(used, min(peak / tolerance.atol, 1) if tolerance.atol else float(peak > 0))
         elif peak > tolerance.atol:
-            close = distance <= _allowed_error(got, wanted, tolerance, extra)
-            wrong += len(close) - int(close.count_nonzero())
+            allowed = _allowed_error(got, wanted, tolerance, extra)
+            wrong += len(distance) - int((distance <= allowed).count_nonzero())
+            used = 1 if wrong else max(used, largest((distance / allowed).nan_to_num_(0)))
+        elif peak:
+            used = max(used, peak / tolerance.atol)
         worst = max(worst, peak)
         total += float(distance.sum(dtype=torch.float64))
     total = total if math.isfinite(total) else worst
     count = expected.numel()
-    return Difference(tolerance, count, wrong, count - non_finite, worst, total)
+    return Difference(tolerance, count, wrong, count - non_finite, worst, total, used)

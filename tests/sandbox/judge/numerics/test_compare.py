@@ -217,3 +217,14 @@ def test_jitter_is_of_the_size_of_rounding(dtype):
     assert not torch.equal(moved, tensor)
     assert ((moved - tensor).abs() <= 33 * torch.finfo(dtype).eps * tensor).all()
     assert jitter(tensor, Domain(fixed=True)) is tensor
+
+
+@pytest.mark.parametrize(
+    ("errors", "used"),
+    [([0, 0], 0), ([0.25, 0], 0.25), ([0, 5.5], 0.5), ([0.75, 5.5], 0.75), ([1.5, 0], None)],
+)
+def test_a_pass_says_how_much_of_the_tolerance_was_used(errors, used):
+    expected = torch.tensor([0.0, 80.0])
+    given = mock.Mock(tolerance=lambda *_: tolerances.Tolerance(atol=1, rtol=0.125))
+    comparison = compare({"out": expected + torch.tensor(errors)}, {"out": expected}, given)
+    assert comparison.tolerance_used == used

@@ -196,6 +196,14 @@ def test_run_compile_compiles_and_runs_nothing(submit):
     assert result.verdict == "compiled" and result.build.seconds > 0, result.summary
 
 
+def test_run_compile_says_if_forward_failed_after_its_first_kernel(submit):
+    code = apply_edits(AFFINE, ("        return out", "        return out.view(7)"))
+    result = submit(code, PROBLEM, "run_compile")
+
+    assert (result.verdict, get_codes(result, "warning")) == ("compiled", ["partly_compiled"])
+    assert "out.view(7)" in result.summary and "is invalid for input" in result.summary
+
+
 def test_run_compile_takes_a_problem_that_is_too_large_for_the_host(submit):
     rows = Limits().memory_bytes // (50 * 4)
     result = submit(AFFINE, PROBLEM.replace("randn(20, 50)", f"randn({rows}, 50)"), "run_compile")

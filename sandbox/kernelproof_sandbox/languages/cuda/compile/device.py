@@ -91,7 +91,8 @@ def list_nvcc_flags(session: Session, request: ExtensionRequest, flags: Flags) -
     command += [*toolchain.include_flags(cuda=True), *toolchain.torch.nvcc_flags]
     command += list_arch_flags(request.extra_cuda_cflags, arch_list)
     command += [f"-Xcompiler={flag}" for flag in ("-fPIC", flags.optimisation, *flags.tuning)]
-    return [*command, *flags.macros, *flags.device, f"-std={flags.standard}", "-lineinfo"]
+    command += [*flags.macros, *flags.device, f"-std={flags.standard}"]
+    return [*command, "-lineinfo", "--resource-usage"]
 
 
 def _write_prelude(names: HeaderNames, needs: HeaderNeeds, cheap: set[str]) -> str:
