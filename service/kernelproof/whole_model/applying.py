@@ -95,11 +95,13 @@ def _fits(value: Any, dtype: str, dims: list[int | str]) -> bool:
 class Applied:
     """The kernels in a model. Print it to see what they replaced, and how often each ran."""
 
-    def __init__(self, model: nn.Module, kernels: Sequence[Kernel]) -> None:
+    def __init__(
+        self, model: nn.Module, kernels: Sequence[Kernel], untraced: Sequence[str]
+    ) -> None:
         self.kernels = {kernel.name: kernel for kernel in kernels}
         self._functions: dict[tuple[Kernel, ...], Function] = {}
         roots = dict.fromkeys(root for kernel in kernels for root in kernel.roots)
-        self.tracing = Tracing(model, roots, self._rewrite)
+        self.tracing = Tracing(model, roots, untraced if roots else (), self._rewrite)
         self.tracing.install()
 
     def undo(self) -> None:
@@ -184,4 +186,4 @@ def apply(model: nn.Module, folder: str | os.PathLike[str]) -> Applied:
     for spot in spots:
         if digest_package(path, spot.name) != result.kernels[spot.name].digest:
             raise FolderError(f"The package of {spot.name} has changed since the gate. {advice}")
-    return Applied(model, [load_kernel(path, spot) for spot in spots])
+    return Applied(model, [load_kernel(path, spot) for spot in spots], profile.untraced)

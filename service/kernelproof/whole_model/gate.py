@@ -35,7 +35,7 @@ def gate_folder(workload: Workload, folder: Path, with_compile: bool) -> Result:
             loaders[spot.name] = partial(load_kernel, folder, spot)
             found[spot.name] = Gated(digest=digest)
     with workload.keeping_state():
-        return _Gate(workload, loaders, found).run(with_compile)
+        return _Gate(workload, loaders, found, profile.untraced).run(with_compile)
 
 
 class _Gate:
@@ -44,7 +44,9 @@ class _Gate:
         workload: Workload,
         loaders: Mapping[str, Callable[[], Kernel]],
         found: dict[str, Gated],
+        untraced: list[str],
     ) -> None:
+        self._untraced = untraced
         self._workload, self._loaders, self._found = workload, loaders, found
         self._agreement = Agreement(workload) if loaders else None
         self._notes: list[str] = []
@@ -92,7 +94,7 @@ class _Gate:
                 kernels.append(self._loaders[name]())
             except Exception as error:
                 self._found[name].rejection = f"It did not load: {_describe(error)}"
-        applied = Applied(self._workload.model, kernels)
+        applied = Applied(self._workload.model, kernels, self._untraced)
         applied.undo()
         return applied
 

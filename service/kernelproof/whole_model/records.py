@@ -108,6 +108,7 @@ class Profile(_File):
     time_ms: Milliseconds
     hot_spots: list[HotSpot]  # by their possible gain, largest first
     skipped: list[Skipped]
+    untraced: list[str] = Field([], repr=False)  # the modules at which a trace has to stop
     structure: dict[str, str] = Field({}, repr=False)  # each module and weight, to notice a change
 
     @property

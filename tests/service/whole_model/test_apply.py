@@ -150,3 +150,33 @@ def test_operators_that_write_in_place_keep_their_effect(function, tmp_path):
     with kernelproof.apply(model, tmp_path / "kernels") as applied:
         torch.testing.assert_close((model(ours), ours), (function(theirs), theirs), rtol=0, atol=0)
     assert applied.kernels and all(kernel.calls for kernel in applied.kernels.values())
+
+
+def test_the_code_around_a_module_that_must_not_be_traced_gets_kernels(tmp_path):
+    class Wary(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = Function(lambda x: x.sin() * 2)
+
+        def forward(self, x):
+            return self.inner(x + 1 if torch.compiler.is_compiling() else x)
+
+    class Outer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.wary = Wary()
+
+        def forward(self, x):
+            return self.wary(x).exp().sum()
+
+    model, x = Outer(), torch.randn(8)
+    analysis, before = kernelproof.analyze(model, x), model(x)
+    assert sorted(spot.roots for spot in analysis.hot_spots) == [[""], ["wary.inner"]]
+    assert [each.what for each in analysis.skipped] == ["The code of Wary between its submodules"]
+    keep_references(analysis, tmp_path / "kernels")
+    with kernelproof.apply(model, tmp_path / "kernels") as applied:
+        assert model(x).equal(before) and copy.deepcopy(model)(x).equal(before)
+        assert [kernel.calls for kernel in applied.kernels.values()] == [1, 1]
+        whole = torch.compile(model, backend="eager", fullgraph=True)
+        assert whole(x).equal(((x + 1).sin() * 2).exp().sum())
+    assert not any("forward" in vars(module) for module in model.modules())

@@ -59,3 +59,17 @@ def test_generate_runs_the_kernels_at_sizes_that_were_not_analyzed(tmp_path):
     layers, steps = 2, 4
     assert applied.kernels[rope.name].calls == layers * steps
     assert applied.kernels["add_llama_rms_norm"].calls == 2 * layers * steps
+
+
+def test_a_training_step_gets_a_kernel_for_its_loss(tmp_path):
+    model, get_inputs = make("training")
+    model, inputs = model.train().bfloat16(), get_inputs(batch=2, tokens=16)
+    analysis = kernelproof.analyze(model, kwargs=inputs, backward=True)
+    (loss,) = [spot for spot in analysis.hot_spots if "cross_entropy" in str(spot.operators.steps)]
+    assert "torch.bfloat16" in loss.operators.dtypes  # so the conversion to fp32 is fused too
+    keep_references(analysis, tmp_path / "kernels")
+    before = torch.autograd.grad(model(**inputs).loss, [*model.parameters()])
+    with kernelproof.apply(model, tmp_path / "kernels") as applied:
+        after = torch.autograd.grad(model(**inputs).loss, [*model.parameters()])
+    torch.testing.assert_close(after, before)
+    assert applied.kernels[loss.name].calls == 1

@@ -123,6 +123,7 @@ def analyze_workload(workload: Workload) -> Analysis:
         time_ms=total_ms,
         hot_spots=[_summarize(name, group, whole_ms) for name, group in named.items()],
         skipped=[Skipped(what=w, reason=r, count=n) for (w, r), n in recorder.skipped.items()],
+        untraced=recorder.untraced,
         structure=describe_structure(workload.model),
     )
     return Analysis(profile, named)

@@ -62,6 +62,7 @@ class Recorder:
     def __init__(self, workload: Workload) -> None:
         self.sites: dict[object, Site] = {}
         self.skipped: Counter[tuple[str, str]] = Counter()  # by what, and why
+        self.untraced: list[str] = []
         self._workload = workload
         self._meter = Meter(workload.device)
         self._times: dict[object, tuple[float, float]] = {}
@@ -72,12 +73,12 @@ class Recorder:
     def record(self) -> None:
         model, calls = self._workload.model, self._workload.calls
         breaks_before = Counter(counters["graph_break"])
-        roots, untraced = find_roots(model, self._workload.run)
-        for path in untraced:
+        roots, self.untraced = find_roots(model, self._workload.run)
+        for path in self.untraced:
             what = f"The code of {type(model.get_submodule(path)).__name__} between its submodules"
             self.skipped[what, "would do more work if it were traced"] += 1
         with (
-            Tracing(model, roots, self._compile).installed(),
+            Tracing(model, roots, self.untraced, self._compile).installed(),
             model.register_forward_pre_hook(self._note_sizes, with_kwargs=True),
         ):
             for call in calls:
@@ -90,7 +91,8 @@ class Recorder:
             for probe in probes:
                 self._run(probe)
         for reason, count in (counters["graph_break"] - breaks_before).items():
-            self.skipped["Python code", f"cannot be traced: {reason.splitlines()[0]}"] += count
+            if not (self.untraced and "torch.compiler.disable" in reason):  # listed above
+                self.skipped["Python code", f"cannot be traced: {reason.splitlines()[0]}"] += count
 
     def _run(self, call: Call) -> None:
         self._call = call

@@ -20,26 +20,39 @@ from kernelproof.whole_model.graphs.steps import tensors_in
 
 
 def find_roots(model: nn.Module, run: Callable[[], object]) -> tuple[list[str], list[str]]:
-    """Repeats `run`. Returns the paths of the modules to trace, and of those that must not be."""
-    eager = _Watcher(lambda path: False)
+    """Repeats `run`. Returns the paths of the modules to trace, and of those that must not be.
+
+    A trace stops at a module of the second kind, whose own submodules are then roots again.
+    """
+    eager = _Watcher(None)
     eager.watch(model, run)
-    untraced: list[str] = []
-    while True:
-        outermost = (next((p for p in stack if p not in untraced), None) for stack in eager.stacks)
-        roots = [path for path in dict.fromkeys(outermost) if path is not None]
-        told = _Watcher(roots.__contains__)
+
+    def list_roots(untraced: Collection[str]) -> list[str]:
+        paths = (path for parent, path in eager.calls if parent is None or parent in untraced)
+        return [path for path in dict.fromkeys(paths) if path not in untraced]
+
+    def list_changed(untraced: Collection[str]) -> list[str]:
+        """Lists the roots that run other operators, and those in which an exception ends a run."""
+        told = _Watcher(untraced)
         with suppress(Exception):
             told.watch(model, run)
-        if not (changed := _list_changed(roots, told, eager)):
-            return roots, untraced
+        return [
+            path
+            for path in list_roots(untraced)
+            if told.operators[path] - eager.operators[path] or path in told.stack
+        ]
+
+    untraced: list[str] = []
+    while changed := list_changed(untraced):
         untraced += changed
-
-
-def _list_changed(roots: Collection[str], told: "_Watcher", eager: "_Watcher") -> list[str]:
-    """Lists the roots that ran other operators, and one in which an exception ended the run."""
-    return [
-        path for path in roots if told.operators[path] - eager.operators[path] or path in told.stack
-    ]
+    # An outer module may have changed only through an inner one. Its own code, such as the loss
+    # after a language model's layers, can then be traced.
+    classes = {path: type(model.get_submodule(path)) for path in untraced}
+    outer = (parent for parent, path in eager.calls if parent in classes and path in classes)
+    for kind in dict.fromkeys(classes[path] for path in outer if path is not None):
+        if not list_changed(fewer := [path for path in untraced if classes[path] is not kind]):
+            untraced = fewer
+    return list_roots(untraced), untraced
 
 
 class _Watcher(TorchDispatchMode):
@@ -47,12 +60,13 @@ class _Watcher(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, is_told: Callable[[str], bool]) -> None:
+    def __init__(self, untraced: Collection[str] | None) -> None:
+        """Tells every module but those in `untraced`. With None, it tells none."""
         super().__init__()
         self.operators: dict[str, Counter[object]] = defaultdict(Counter)
         self.stack: list[str] = []
-        self.stacks: dict[tuple[str, ...], None] = {}
-        self._is_told = is_told
+        self.calls: dict[tuple[str | None, str], None] = {}  # a calling module, and a called one
+        self._untraced = untraced
         self._pretence = ExitStack()
 
     def watch(self, model: nn.Module, run: Callable[[], object]) -> None:
@@ -69,8 +83,8 @@ class _Watcher(TorchDispatchMode):
                 run()
 
     def _enter(self, path: str, *_: object) -> None:
+        self.calls[self.stack[-1] if self.stack else None, path] = None
         self.stack.append(path)
-        self.stacks[tuple(self.stack)] = None
         self._tell_innermost()
 
     def _leave(self, *_: object) -> None:
@@ -79,7 +93,7 @@ class _Watcher(TorchDispatchMode):
 
     def _tell_innermost(self) -> None:
         self._pretence.close()
-        if any(map(self._is_told, self.stack)):
+        if self.stack and self._untraced is not None and self.stack[-1] not in self._untraced:
             self._pretence.enter_context(pretend_to_compile())
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -6,6 +6,7 @@ as plain Python whatever it cannot record. So a graph is always what the model w
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FunctionType, MethodType
@@ -31,11 +32,16 @@ _change_settings = torch._dynamo.config._make_closure_patcher(
 class Tracing:
     """Replaces `forward` on some modules of a model. Their classes and weights are not touched."""
 
-    def __init__(self, model: nn.Module, paths: Iterable[str], backend: Backend) -> None:
+    def __init__(
+        self, model: nn.Module, roots: Iterable[str], untraced: Iterable[str], backend: Backend
+    ) -> None:
+        """The `untraced` modules run as plain Python, also when one of the `roots` calls them."""
         check_not_traced(model)
         self._is_installed = False
         self._changes = ExitStack()
-        self._methods = [self._trace(model.get_submodule(path), path, backend) for path in paths]
+        self._thread = _ThreadState()
+        self._methods = [self._trace(model.get_submodule(path), path, backend) for path in roots]
+        self._methods += [self._exclude(model.get_submodule(path)) for path in untraced]
 
     def install(self) -> None:
         """Does nothing if it is installed. Graphs are kept from one installation to the next."""
@@ -57,33 +63,62 @@ class Tracing:
             self.remove()
 
     def _trace(self, module: nn.Module, path: str, backend: Backend) -> MethodType:
-        original: Any = module.forward
-        is_method = isinstance(original, MethodType) and original.__self__ is module
-        function = original.__func__ if is_method else original
-
-        def run(owner: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            return function(owner, *args, **kwargs) if is_method else function(*args, **kwargs)
-
+        run = _unbind_forward(module)
         compiled = torch.compile(_copy_function(run), backend=lambda graph, _: backend(path, graph))
 
         def forward(owner: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             # The owner is another module in a deep copy. After `remove`, a wrapper may still call.
             if torch.compiler.is_compiling() or owner is not module or not self._is_installed:
                 return run(owner, *args, **kwargs)
-            restore_settings = _change_settings()
+            restore_settings, was_in_root = _change_settings(), self._thread.is_in_root
+            self._thread.is_in_root = True
             try:
                 return compiled(owner, *args, **kwargs)
             finally:
+                self._thread.is_in_root = was_in_root
                 restore_settings()
 
+        return self._bind(forward, module)
+
+    def _exclude(self, module: nn.Module) -> MethodType:
+        run = _unbind_forward(module)
+        plain = torch.compiler.disable(run)  # type: ignore[no-untyped-call]
+
+        def forward(owner: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            # The user's own `torch.compile` must still get the whole model.
+            return (plain if self._thread.is_in_root else run)(owner, *args, **kwargs)
+
+        return self._bind(forward, module)
+
+    def _bind(self, forward: Callable[..., Any], module: nn.Module) -> MethodType:
         # generate() reads the signature of `forward` to decide what to pass.
         wrapper = _copy_function(forward)
-        functools.update_wrapper(
-            wrapper, function if is_method else type(module).forward, updated=()
-        )
+        functools.update_wrapper(wrapper, _find_method(module) or type(module).forward, updated=())
         wrapper.__name__ = "forward"  # pickle finds a method by its name
         vars(wrapper)["is_tracing"] = lambda owner: self._is_installed and owner is module
         return MethodType(wrapper, module)
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.is_in_root = False
+
+
+def _find_method(module: nn.Module) -> Callable[..., Any] | None:
+    """Returns the function of the module's `forward`, if that is a method of this module."""
+    forward: Any = module.forward
+    is_method = isinstance(forward, MethodType) and forward.__self__ is module
+    return forward.__func__ if is_method else None
+
+
+def _unbind_forward(module: nn.Module) -> Callable[..., Any]:
+    """Returns the present `forward` as a function whose first argument is the module."""
+    method, original = _find_method(module), module.forward
+
+    def run(owner: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return method(owner, *args, **kwargs) if method else original(*args, **kwargs)
+
+    return run
 
 
 @contextmanager
