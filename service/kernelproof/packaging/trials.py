@@ -45,7 +45,7 @@ class Trials:
     def run(
         self, tool: Tool, code: str, files: Mapping[str, str], problem: str, options: Options
     ) -> Trial:
-        with cancel_on_error(self.backend, lambda trial: None) as on_progress:
+        with cancel_on_error(self.backend, lambda _: self.show(self.step)) as on_progress:
             return self.backend.run_tool(
                 tool,
                 code,

@@ -6,10 +6,12 @@ Each step leaves its result in the model's folder, so that a repeated call goes 
 import fcntl
 import os
 import shutil
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from kernelproof.agent.budget import Budget
@@ -27,10 +29,13 @@ from kernelproof.schema.errors import ServiceError, invalid_request
 from kernelproof.schema.records import Run, TranscriptEntry
 from kernelproof.whole_model import records, reports
 from kernelproof.whole_model.model_file import ModelFile
+from kernelproof.whole_model.parallel import Show, run_tasks
 from kernelproof.whole_model.records import FolderError, HotSpot, Profile, Report, Work
 
 MIN_GAIN = 0.005  # of all hot spots' time; the last gate could not tell less from noise
 MIN_MINUTES = 3.0  # a shorter search would end before its first kernels are judged
+# Hot spots to work on together. On a CPU, the others' builds would disturb a timing.
+AT_ONCE = {"cuda": 6, "cpu": 1}
 
 _DRAFT_FOLDER = ".package-draft"
 
@@ -48,6 +53,7 @@ def choose_hot_spots(profile: Profile, with_language_model: bool) -> list[HotSpo
 def divide_budget(budget: Budget, gains: list[float], earlier: list[Work]) -> Budget:
     """Returns the part for the first of `gains`, out of what the `earlier` hot spots have left.
 
+    Those are the ones that have ended, so searches that run together end within the budget too.
     It does not depend on what this hot spot or a later one has used, so resuming keeps the parts.
     """
     share = gains[0] / sum(gains)
@@ -71,6 +77,9 @@ class ModelOptimizer:
     show: Callable[[str], None]
     link: Callable[[str], None]
     language_model_failed: bool = False
+
+    def __post_init__(self) -> None:
+        self._saving = threading.Lock()  # held to write the report, or to add a hot spot to it
 
     def run(self, with_compile: bool) -> Report:
         if not (self.folder / Profile.file_name).exists():
@@ -117,10 +126,11 @@ class ModelOptimizer:
 
     def _save(self) -> None:
         report = self._report
-        report.progress.write(self.folder)
-        data = {records.PAGE_KEY: report.summarize()}
-        entry = TranscriptEntry("note", reports.describe_outcome(report), data=data)
-        self.backend.append_transcript(str(report.progress.run_id), [entry])
+        with self._saving:
+            report.progress.write(self.folder)
+            data = {records.PAGE_KEY: report.summarize()}
+            entry = TranscriptEntry("note", reports.describe_outcome(report), data=data)
+            self.backend.append_transcript(str(report.progress.run_id), [entry])
 
     def _find_run(self, run_id: str | None) -> Run | None:
         """Returns None also if the run was pruned, or is in another database."""
@@ -132,25 +142,37 @@ class ModelOptimizer:
             return None
 
     def _work_on_hot_spots(self, profile: Profile) -> None:
+        """Packages only after the last search, since a timing would wait for a package's tests."""
         chosen = choose_hot_spots(profile, self.language_model is not None)
-        done: list[Work] = []
-        for spot in profile.hot_spots:
-            path, works = self.folder / spot.name, self._report.progress.work
-            work = works.get(spot.name) or Work()
-            budget = replace(self.budget, max_minutes=0)
+        works, done = self._report.progress.work, list[Work]()
+
+        def search(spot: HotSpot, show: Show) -> Outcome | None:
+            path, work = self.folder / spot.name, works.get(spot.name) or Work()
+            budget, outcome = replace(self.budget, max_minutes=0), None
             if spot in chosen:
                 gains = [each.possible_gain for each in chosen[chosen.index(spot) :]]
-                budget = divide_budget(self.budget, gains, done)
+                budget = divide_budget(self.budget, gains, [*done])
             has_work = budget.max_minutes or work.run_id or (path / records.KERNEL_FILE).exists()
             if records.digest_package(self.folder, spot.name) not in (None, work.package_digest):
                 work.origin = work.speedup = None  # the user has put a package there
             elif has_work:
-                works[spot.name] = work
-                self._package(path, work, self._search(path, work, budget))
-                self._save()
+                with self._saving:
+                    works[spot.name] = work
+                outcome = self._search(path, work, budget, _prefix(spot.name, show))
             done.append(work)
+            return outcome
 
-    def _search(self, path: Path, work: Work, budget: Budget) -> Outcome:
+        def package(name: str, outcome: Outcome, show: Show) -> None:
+            self._package(self.folder / name, works[name], outcome, _prefix(name, show))
+            self._save()
+
+        at_once = 1 if self.language_model else AT_ONCE[profile.device]
+        searches = [partial(search, spot) for spot in profile.hot_spots]
+        outcomes = zip(profile.hot_spots, run_tasks(searches, at_once, self.show), strict=True)
+        packagings = [partial(package, spot.name, outcome) for spot, outcome in outcomes if outcome]
+        run_tasks(packagings, AT_ONCE[profile.device], self.show)
+
+    def _search(self, path: Path, work: Work, budget: Budget, show: Show) -> Outcome:
         problem = read_problem(path / records.REFERENCE_FILE, self.model.settings.max_code_bytes)
         run = self._find_run(work.run_id)
         if not run or (run.reference_code, run.options) != (
@@ -161,8 +183,8 @@ class ModelOptimizer:
             work.run_id = self.backend.create_run(**problem, options=self._options, name=name).id
             work.added_digest = None
             self._save()
-        tell, show = _prefix(path.name, self.tell), _prefix(path.name, self.show)
-        self._judge_added_kernel(path / records.KERNEL_FILE, work)
+        tell = _prefix(path.name, self.tell)
+        self._judge_added_kernel(path / records.KERNEL_FILE, work, show)
         searches, started = budget.max_minutes > 0, time.monotonic()
         try:
             outcome = search_run(
@@ -177,20 +199,20 @@ class ModelOptimizer:
             )
         finally:
             work.seconds += time.monotonic() - started
-            self._report.progress.write(self.folder)
+            with self._saving:
+                self._report.progress.write(self.folder)
         work.tokens = outcome.input_tokens + outcome.output_tokens
         self.language_model_failed |= outcome.model_failed
         tell(outcome.message)
         return outcome
 
-    def _judge_added_kernel(self, file: Path, work: Work) -> None:
+    def _judge_added_kernel(self, file: Path, work: Work, show: Show) -> None:
         """Submits a kernel that someone has put in the folder, to compete with the search's."""
         if not file.exists():
             return
         code = read_source(str(file), self.model.settings.max_code_bytes)
         if records.digest(code) != work.added_digest:
-            self.show(f"Judging {file}")
-            with cancel_on_error(self.backend, lambda trial: None) as watch:
+            with cancel_on_error(self.backend, lambda _: show(f"Judging {file}")) as watch:
                 trial = self.backend.run_tool(
                     "run_benchmark", code, run_id=work.run_id, on_progress=watch
                 )
@@ -199,7 +221,7 @@ class ModelOptimizer:
                 records.digest(code) if trial.verdict and not trial.retryable else None
             )
 
-    def _package(self, path: Path, work: Work, outcome: Outcome) -> None:
+    def _package(self, path: Path, work: Work, outcome: Outcome, show: Show) -> None:
         """Packages the winner, unless that was tried. An earlier package stays if it fails."""
         if outcome.kernel_code is None or outcome.winner is None:
             work.note = outcome.message
@@ -220,7 +242,7 @@ class ModelOptimizer:
                 files=outcome.files,
                 options=self._options,
                 ranges=read_declared_ranges(problem["reference_code"]) or {},
-                show=_prefix(path.name, self.show),
+                show=show,
             )
         except PackagingError as error:
             work.note = f"Its kernel was not packaged. {error}"

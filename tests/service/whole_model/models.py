@@ -1,7 +1,9 @@
 """Small models for the tests, and packages that stand in for real ones where only logic matters."""
 
 import json
+import sys
 import textwrap
+from types import ModuleType
 
 import torch
 from torch import nn
@@ -76,9 +78,11 @@ _AS_NEW_TENSORS = "return torch.utils._pytree.tree_map(torch.clone, Model()(*inp
 
 
 def load(code):
-    namespace = {"__name__": "problem"}
-    exec(code, namespace)
-    return namespace
+    """Dynamo imports a traced function's module by its name."""
+    name = f"problem_{len(sys.modules)}"
+    module = sys.modules[name] = ModuleType(name)
+    exec(code, vars(module))
+    return vars(module)
 
 
 def make_model(seed=0):

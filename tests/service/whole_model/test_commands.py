@@ -8,7 +8,7 @@ import torch
 
 import kernelproof
 from kernelproof.agent.budget import Budget
-from kernelproof.whole_model.optimizing import choose_hot_spots, divide_budget
+from kernelproof.whole_model.optimizing import AT_ONCE, choose_hot_spots, divide_budget
 from kernelproof.whole_model.records import Profile, Progress, Result, Work
 from tests.service.whole_model.models import MODEL_FILE, load
 
@@ -134,7 +134,8 @@ def test_the_budget_follows_the_possible_gain(analysis):
     assert [each.name for each in choose_hot_spots(profile, True)] == ["a", "c"]
 
 
-def test_the_whole_job_with_an_added_kernel(cli, tmp_path):
+def test_the_whole_job_with_an_added_kernel(cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(AT_ONCE, "cpu", AT_ONCE["cuda"])
     (tmp_path / "model.py").write_text(SERIES)
     problem, folder = load(SERIES), tmp_path / "kernels"
     model, (x,) = problem["Model"]().eval(), problem["get_inputs"]()

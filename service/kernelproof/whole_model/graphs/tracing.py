@@ -82,7 +82,7 @@ class Tracing:
 
     def _exclude(self, module: nn.Module) -> MethodType:
         run = _unbind_forward(module)
-        plain = torch.compiler.disable(run)  # type: ignore[no-untyped-call]
+        plain = torch.compiler.disable(run)
 
         def forward(owner: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             # The user's own `torch.compile` must still get the whole model.
