@@ -153,7 +153,7 @@ class _StageComparison:
             "matches no intermediate of the reference."
         )
         earlier = (self._stages[i] for i in sorted(self._list_ancestors(index) - self.cleared)[:-1])
-        if unchecked := [_describe(each) for each in earlier if each.custom]:
+        if unchecked := [_describe(each) for each in earlier if not _only_prepares(each)]:
             return Code.DIVERGING_STAGE.finding(
                 f"The error is in {' or '.join([*dict.fromkeys(unchecked)][:_MAX_NAMED])}, which "
                 f"the reference has no counterpart of, or after it up to {_describe(stage)}. "
@@ -166,11 +166,7 @@ class _StageComparison:
         given = f"It is given the result of {_describe(self._stages[index])}"
         if index in self._reordered:
             return f"{given}, which has the right values in another order."
-        if index in self.matches:
-            return f"{given}, which is right."
-        if _only_prepares(self._stages[index]):
-            return None
-        return f"{given}, which the reference has no counterpart of, so the cause may lie there."
+        return f"{given}, which is right." if index in self.matches else None
 
     def _find_change(self, wanted: Sketch, peer: _ReferenceStage) -> str | None:
         """Describes a change to the reference's steps near `peer` that gives the stage `wanted`."""
