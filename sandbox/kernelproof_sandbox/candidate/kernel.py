@@ -172,6 +172,8 @@ class Kernel:
 
     def _explain_error(self, error: BaseException) -> Failure:
         """Describes an exception, with its place in the submitted files."""
+        if self.setup.backend == "emulated" and fake_cuda.lacks_driver(error):
+            return Failure("unsupported", fake_cuda.NEEDS_DRIVER)
         failure = _classify_error(error)
         if failure.kind == "device_fault":
             return dataclasses.replace(failure, host_tensor=self.calls.host_tensor)

@@ -18,6 +18,8 @@ import torch.utils._device
 from kernelproof_sandbox.devices import DeviceProperties
 from kernelproof_sandbox.harness.fake_cuda import cuda_api
 
+NEEDS_DRIVER = "A torch call that needs the CUDA driver"
+_NO_DRIVER_ERRORS = ("Found no NVIDIA driver", "No CUDA GPUs are available")
 _CPU = torch.device("cpu")
 _CUDA = torch.device("cuda", 0)
 _TRUSTED_PACKAGES = frozenset({"torch", "kernelproof_sandbox"})
@@ -57,6 +59,11 @@ class Unsupported(RuntimeError):
 def list_unsupported_features() -> list[str]:
     """Returns every GPU-only feature used so far, even if the code caught the exception."""
     return list(_unsupported)
+
+
+def lacks_driver(error: BaseException) -> bool:
+    """Whether PyTorch's C++ failed to start CUDA, as `torch.ops` does when given that device."""
+    return isinstance(error, RuntimeError) and str(error).startswith(_NO_DRIVER_ERRORS)
 
 
 def install(device: DeviceProperties) -> None:
@@ -255,5 +262,5 @@ def _refuse_gpu_only_features() -> None:
     for name in dir(torch):
         if name.startswith("cudnn_") and name != "cudnn_is_acceptable":
             _replace(name, _make_unsupported_stub("cuDNN"))
-    # Every other call that needs the driver goes through this function, even from C++.
-    _replace("cuda._lazy_init", _make_unsupported_stub("A torch call that needs the CUDA driver"))
+    # Most other calls that need the driver go through this function. See `lacks_driver`.
+    _replace("cuda._lazy_init", _make_unsupported_stub(NEEDS_DRIVER))

@@ -196,6 +196,13 @@ def test_run_compile_compiles_and_runs_nothing(submit):
     assert result.verdict == "compiled" and result.build.seconds > 0, result.summary
 
 
+def test_an_operator_that_starts_cuda_is_no_fault_of_an_emulated_kernel(submit):
+    moved = "return torch.ops.aten._to_copy(out, device=x.device)"
+    result = submit(apply_edits(AFFINE, ("return out", moved)), PROBLEM, device="cpu")
+
+    assert (result.verdict, result.reason) == ("no_verdict", "unsupported_feature"), result.summary
+
+
 def test_run_compile_says_if_forward_failed_after_its_first_kernel(submit):
     code = apply_edits(AFFINE, ("        return out", "        return out.view(7)"))
     result = submit(code, PROBLEM, "run_compile")
