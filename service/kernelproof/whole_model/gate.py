@@ -122,8 +122,7 @@ class _Gate:
             if gated.calls:
                 passed.append(name)
             else:
-                reason = kernel.fallback_reason or "Its operators are not in the model."
-                gated.rejection = f"It never ran. {reason}"
+                gated.rejection = f"It never ran. {_explain_no_calls(kernel)}"
 
     def _time_each(self, applied: Applied) -> None:
         if not (names := self._kept):
@@ -155,6 +154,12 @@ def _enable(applied: Applied, names: Collection[str]) -> AbstractContextManager[
     for name, kernel in applied.kernels.items():
         kernel.enabled = name in names
     return applied.tracing.installed()
+
+
+def _explain_no_calls(kernel: Kernel) -> str:
+    if kernel.modules and not kernel.fallback_calls:
+        return "Another kernel was verified for the same calls, and took them."
+    return kernel.fallback_reason or "Its operators are not in the model."
 
 
 def _describe(error: Exception) -> str:

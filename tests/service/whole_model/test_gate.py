@@ -1,6 +1,7 @@
 """The gate's decisions, on a clock that only the test's kernels and model move."""
 
 import random
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -53,6 +54,20 @@ def test_only_a_kernel_that_ran_agrees_and_saves_time_stays(folder, gate):
     assert result.eager_ms - result.applied_ms == pytest.approx(6, abs=0.5)
     text = reports.format_result(Report(profile=Profile.read(folder), result=result))
     assert text.startswith("Model is 1.4") and "Not kept:" in text
+
+
+def test_a_kernel_whose_calls_another_takes_is_told_so(folder, gate):
+    profile = Profile.read(folder)
+    (norm,) = [spot for spot in profile.hot_spots if spot.name == "add_norm"]
+    profile.hot_spots.append(norm.model_copy(update={"name": "add_norm_2"}))
+    profile.write(folder)
+    (folder / "add_norm_2").mkdir()
+    shutil.copy(folder / "add_norm/reference.py", folder / "add_norm_2")
+    for name in ("add_norm", "add_norm_2"):
+        add_package(folder, name, SAVE.format(2) + RIGHT)
+    result = gate()
+    assert result.kept == ["add_norm"]
+    assert "Another kernel was verified" in result.kernels["add_norm_2"].rejection
 
 
 def test_nothing_changes_if_nothing_helps(folder, gate):
