@@ -9,8 +9,10 @@ from kernelproof_sandbox.protocol import Finding
 _MAX_KERNELS = 6
 _NAME_LIMIT = 80
 _KERNEL = re.compile(
-    r"Function properties for (?P<name>.*)\n.* (?P<spilled>\d+) bytes spill stores.*\n"
-    r"ptxas info +: Used (?P<registers>\d+) registers"
+    r"^ptxas info +: Function properties for (?P<name>.*)\n"
+    r" +\d+ bytes stack frame, (?P<spilled>\d+) bytes spill stores.*\n"
+    r"ptxas info +: Used (?P<registers>\d+) registers",
+    re.MULTILINE,
 )
 _SLOW_CODE = re.compile(r"Potential Performance Loss: (.*)")
 
