@@ -14,9 +14,9 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from kernelproof.settings import Settings
-
 from benchmarks.optimize.kernelbench import shrink
+from kernelproof.client.tensor_files import find_tensor_files
+from kernelproof.core.settings import Settings
 from kernelproof_sandbox.common.report import EarlyVerdict
 from kernelproof_sandbox.common.setups import JudgeSetup
 from kernelproof_sandbox.devices import EMULATED_DEVICE
@@ -57,7 +57,7 @@ def main() -> None:
     with closing(ForkServer()) as server, closing(LocalExecutor(Settings().cache_dir)) as executor:
         for path in arguments.references:
             code = path.read_text()
-            tensor_files = {f.name: f.read_bytes() for f in path.parent.glob("*.safetensors")}
+            tensor_files = {name: f.read() for name, f in find_tensor_files(path, code).items()}
             steps: dict[Tool, str] = {
                 "run_compile": code,
                 "run_correctness": shrink(code, arguments.shrink_to),

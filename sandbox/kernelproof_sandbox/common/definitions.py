@@ -2,7 +2,7 @@
 
 import ast
 import symtable
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 
 def find_unbound(body: list[ast.stmt]) -> set[str]:
@@ -70,3 +70,15 @@ def _walk_tables(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
     yield table
     for child in table.get_children():
         yield from _walk_tables(child)
+
+
+def find_forward(statements: Iterable[ast.stmt]) -> ast.FunctionDef | None:
+    """Returns the `forward` that a file's `class Model` defines itself, if there is one."""
+    found = [
+        method
+        for statement in statements
+        if isinstance(statement, ast.ClassDef) and statement.name == "Model"
+        for method in statement.body
+        if isinstance(method, ast.FunctionDef) and method.name == "forward"
+    ]
+    return found[-1] if found else None

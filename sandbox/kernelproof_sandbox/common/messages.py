@@ -374,6 +374,11 @@ Request = Ping | Attach | Load | Construct | Bind | Call
 
 def short_name(demangled: str) -> str:
     """Strips a demangled name: `void ns::scale<float>(float*)` becomes `ns::scale`."""
-    name = re.sub(r"(\(anonymous namespace\)|kp_anonymous\d*)::", "", demangled)
-    name = name.removeprefix("void ")
-    return name.split("<")[0].split("(")[0].strip()
+    return strip_name_prefixes(demangled).split("<")[0].split("(")[0].strip()
+
+
+def strip_name_prefixes(demangled: str) -> str:
+    """Drops a kernel's return type, and anonymous namespaces, also those that splitting renamed."""
+    return re.sub(r"(\(anonymous namespace\)|kp_anonymous\d*)::", "", demangled).removeprefix(
+        "void "
+    )

@@ -15,6 +15,7 @@ from kernelproof.client import Backend
 from kernelproof.core.devices import runs_on_cpu
 from kernelproof.schema.errors import ServiceError
 from kernelproof.schema.records import Run, TrialEntry
+from kernelproof_sandbox.common.definitions import find_forward
 from kernelproof_sandbox.common.source import SourceError, read_problem
 from kernelproof_sandbox.protocol import Constant
 
@@ -41,10 +42,10 @@ def find_similar_kernels(backend: Backend, run: Run) -> list[SimilarKernel]:
             given = backend.submission(entry.id)
         except ServiceError:  # pruned since it was listed
             continue
+        if run.options.backward and not given.options.backward:
+            continue
         resemblance = measure_resemblance(steps, list_steps(given.reference_code))
-        has_gradients = given.options.backward or not run.options.backward
-        takes_inputs = _count_inputs(given.reference_code) == input_count
-        if resemblance >= MIN_RESEMBLANCE and has_gradients and takes_inputs:
+        if resemblance >= MIN_RESEMBLANCE and _count_inputs(given.reference_code) == input_count:
             is_same = given.reference_code == run.reference_code
             ranked.append(((is_same, resemblance, entry.speedup or 0), entry.id, given))
     found: list[SimilarKernel] = []
@@ -89,11 +90,8 @@ def _list_classes(reference_code: str) -> list[ast.ClassDef]:
 
 def _count_inputs(reference_code: str) -> int | None:
     """Return how many arguments `Model.forward` names, or None if the source does not show it."""
-    for each in _list_classes(reference_code):
-        for method in each.body if each.name == "Model" else ():
-            if isinstance(method, ast.FunctionDef) and method.name == "forward":
-                return len(method.args.args)
-    return None
+    forward = find_forward(_list_classes(reference_code))
+    return len(forward.args.args) if forward else None
 
 
 def _walk_steps(node: ast.AST) -> Iterator[str]:

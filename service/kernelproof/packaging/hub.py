@@ -4,20 +4,14 @@ import ast
 from typing import Any
 
 from kernelproof.schema.errors import invalid_request
+from kernelproof_sandbox.common.definitions import find_forward
 
 
 def describe_layer(problem: str, name: str) -> dict[str, Any]:
     """Returns the layer's name, and the parameters of `forward`, which `kernelize` compares."""
-    forwards = [
-        method.args
-        for statement in ast.parse(problem).body
-        if isinstance(statement, ast.ClassDef) and statement.name == "Model"
-        for method in statement.body
-        if isinstance(method, ast.FunctionDef) and method.name == "forward"
-    ]
-    if not forwards:
+    if not (forward := find_forward(ast.parse(problem).body)):
         raise invalid_request("The Hugging Face layout needs `forward` defined in `class Model`.")
-    signature = forwards[-1]
+    signature = forward.args
     for node in ast.walk(signature):
         if isinstance(node, ast.arg):
             node.annotation = None

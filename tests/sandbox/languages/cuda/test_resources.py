@@ -9,6 +9,7 @@ from kernelproof_sandbox.languages.cuda.compile.resources import describe_resour
 from tests.sandbox.programs import kernel, problem
 
 SOURCE = """
+namespace {
 template <int N>
 __global__ void __launch_bounds__(1024, 2) keep(float* x) {
   float held[N];
@@ -17,6 +18,7 @@ __global__ void __launch_bounds__(1024, 2) keep(float* x) {
   __syncthreads();
   #pragma unroll
   for (int i = 0; i < N; i++) x[i * 1024 + 1023 - threadIdx.x] = held[i];
+}
 }
 void run(torch::Tensor x) {
   keep<2><<<1, 1024>>>(x.data_ptr<float>());

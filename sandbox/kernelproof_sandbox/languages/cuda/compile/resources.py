@@ -4,6 +4,7 @@ import re
 import textwrap
 
 from kernelproof_sandbox.common.findings import Code
+from kernelproof_sandbox.common.messages import strip_name_prefixes
 from kernelproof_sandbox.protocol import Finding
 
 _MAX_KERNELS = 6
@@ -35,5 +36,4 @@ def describe_resources(log: str) -> list[Finding]:
 
 def _shorten(signature: str) -> str:
     """Keeps the name and template arguments of a demangled kernel."""
-    name = signature.removeprefix("void ").replace("(anonymous namespace)::", "")
-    return re.sub(r"(?<=[\w>])\(.*", "", name)[:_NAME_LIMIT]
+    return re.sub(r"(?<=[\w>])\(.*", "", strip_name_prefixes(signature))[:_NAME_LIMIT]

@@ -50,14 +50,14 @@ def find_missing_feature(request: ExtensionRequest, errors: list[Diagnostic]) ->
         text = error.message + "\n" + _read_code_at(request, error)
         for feature, names in _FEATURES.items():
             if re.search(rf"\b({names})\b", text):
-                return _describe_features(request, feature, error)
+                return _describe_features(feature, error, _locate_features(request))
     return None
 
 
 def find_any_feature(request: ExtensionRequest) -> Diagnostic | None:
     """Names the unsupported features in a source that is known to be valid, wherever they are."""
     found = _locate_features(request)
-    return next((_describe_features(request, *first) for first in found.items()), None)
+    return next((_describe_features(*first, found) for first in found.items()), None)
 
 
 def may_be_missing_name(error: Diagnostic) -> bool:
@@ -66,13 +66,11 @@ def may_be_missing_name(error: Diagnostic) -> bool:
     return bool(_CUDA_NAME.search(named) and (_UNKNOWN.search(named) or "half" in named))
 
 
-def _describe_features(request: ExtensionRequest, feature: str, place: Diagnostic) -> Diagnostic:
+def _describe_features(feature: str, place: Diagnostic, found: dict[str, Diagnostic]) -> Diagnostic:
     """Names the source's other such features too, so that no one removes the first in vain."""
-    others = _locate_features(request)
-    own_place = others.pop(feature, place)
-    place = place if place.line else own_place  # the linker gives no line
+    place = place if place.line else found.get(feature, place)  # the linker gives no line
     message = f"The kernel uses {feature}, which cannot be emulated on a CPU."
-    if others:
+    if others := [each for each in found if each != feature]:
         message += f" Its source also has {' and '.join(others)}, which cannot be either."
     return Diagnostic(message, place.file, place.line, HINT)
 
@@ -82,10 +80,8 @@ def _locate_features(request: ExtensionRequest) -> dict[str, Diagnostic]:
     found: dict[str, Diagnostic] = {}
     for file, text in request.texts.items():
         for token in tokenize(text)[0]:
-            if feature := _name_feature(token.text):
-                found.setdefault(
-                    feature, Diagnostic("", file, text.count("\n", 0, token.start) + 1)
-                )
+            if (feature := _name_feature(token.text)) and feature not in found:
+                found[feature] = Diagnostic("", file, text.count("\n", 0, token.start) + 1)
     return found
 
 
