@@ -183,11 +183,7 @@ def _compile(
     command += recipes.list_flags(toolchain, compiler, options)
     if unit.sees_toolkit and not unit.cuda:
         command += toolchain.include_flags(cuda=True)
-    if compiler.is_clang:
-        command += ["-include-pch", f"{header}.pch", "-Xclang", "-fno-validate-pch"]
-    else:
-        command += ["-include", str(header), "-fmax-errors=20"]
-    command += ["-c", "unit.cpp", "-o", OBJECT]
+    command += [*recipes.list_header_flags(compiler, header), "-c", "unit.cpp", "-o", OBJECT]
     macros = _write_macros(request, unit, compiler, options)
     text = plan.text(options.full, macros + unit.preamble, unit.file_name)
     files = {"unit.cpp": text, unit.file_name: unit.text}

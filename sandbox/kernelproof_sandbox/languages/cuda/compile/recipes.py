@@ -72,6 +72,9 @@ def make_header_recipe(toolchain: Toolchain, compiler: Compiler, options: Header
     output = PRECOMPILED + (".pch" if compiler.is_clang else ".gch")
     command = [compiler.path, *list_flags(toolchain, compiler, options)]
     if compiler.is_clang:
+        # clang would know a header with `#pragma once` by its time of change, and so would read
+        # it a second time after the same PyTorch was installed again.
+        command += ["-Xclang", "-fno-pch-timestamp"]
         command += ["-w", "-fpch-instantiate-templates", "-x", "c++-header", PRECOMPILED]
         command += ["-o", output]
     else:
@@ -80,6 +83,13 @@ def make_header_recipe(toolchain: Toolchain, compiler: Compiler, options: Header
         command = ["sh", "precompile.sh", PRECOMPILED, *command]
     name = f"{EVICTABLE}-{'cuda' if options.cuda else 'cpp'}"
     return Recipe(name, files | {PRECOMPILED: text}, [command], [output], {"LC_ALL": "C"})
+
+
+def list_header_flags(compiler: Compiler, header: Path) -> list[str]:
+    """Returns the flags with which a unit uses a precompiled header."""
+    if compiler.is_clang:
+        return ["-include-pch", f"{header}.pch", "-Xclang", "-fno-validate-pch"]
+    return ["-include", str(header), "-fmax-errors=20"]
 
 
 def make_names_recipe(toolchain: Toolchain, cuda: bool) -> Recipe:
