@@ -120,6 +120,14 @@ def test_a_changed_module_does_not_run_the_kernel(gated, change, cause):
     assert cause in model.binding.explain(x)
 
 
+def test_autocast_runs_the_reference(gated):
+    model, x = gated.ModelNew(6), torch.randn(8, 6)
+    with torch.no_grad(), torch.autocast("cpu"):
+        assert model(x).dtype == torch.bfloat16
+        assert "autocast is on" in model.binding.explain(x)
+    assert (model.binding.kernel_calls, model.binding.fallback_calls) == (0, 1)
+
+
 def test_other_constructor_arguments_run_the_reference(gated):
     x = torch.randn(8, 6)
     assert gated.ModelNew(width=6, scale=0.5).binding.explain(x) is None

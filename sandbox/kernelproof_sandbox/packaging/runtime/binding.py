@@ -10,6 +10,7 @@ from .package import Call, Package, UnverifiedError
 from .tensors import ABSENT, describe, summarise
 
 _PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY
+_is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 
 
 class Binding:
@@ -104,7 +105,8 @@ class Binding:
                 return f"`{path}` is not as it was verified"
             if value._forward_hooks or value._forward_pre_hooks:
                 return f"`{path}` has a hook, which the kernel would skip"
-        if torch.is_autocast_enabled(self.package.spec["device"]):
+        # The first test is much quicker than the second, which parses the device's name.
+        if _is_any_autocast_enabled() and torch.is_autocast_enabled(self.package.spec["device"]):
             return "autocast is on"
         if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
             return "a transform such as vmap is active"

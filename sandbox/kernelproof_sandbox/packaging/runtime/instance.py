@@ -39,6 +39,7 @@ class Instance:
     def __init__(self, spec: Spec, construct: Constructor) -> None:
         self._spec, self._construct = spec, construct
         self._derives: bool = spec["derives"]
+        self._is_on_gpu = False  # kept, since reading a device's type is slow
         self._model: nn.Module | None = None
         self._places: list[tuple[dict[str, Any], str, int, torch.Size]] = []
         self._stamp: list[Any] | None = None
@@ -58,10 +59,9 @@ class Instance:
             stamp = [*[(id(weight), weight.data_ptr()) for weight in weights], device]
         if stamp != self._stamp or self._model is None:
             self._update(weights, device)
-            self._stamp = stamp
+            self._stamp, self._is_on_gpu = stamp, device.type == "cuda"
         assert self._model is not None
-        may_be_captured = self._derives and device.type == "cuda"
-        is_new = may_be_captured and self._model not in self._captured
+        is_new = self._derives and self._is_on_gpu and self._model not in self._captured
         if is_new and torch.cuda.is_current_stream_capturing():
             self._captured.append(self._model)
         return self._model
