@@ -34,6 +34,7 @@ CASES = {
     "less_work": (lambda e: e["sum_of_linear"](X[:4], e["fold"](W)), (X[:4] @ W.T).sum(1)),
     "online_softmax": (lambda e: e["logsumexp"](50 * LONG), (50 * LONG).logsumexp(1)),
     "row_in_registers": (lambda e: e["layer_norm"](X[:4] + 3), F.layer_norm(X[:4] + 3, (72,))),
+    "scan": (lambda e: e["cumsum"](LONG), LONG.cumsum(1)),
     "split_reduction": (lambda e: e["sum_rows"](LONG), LONG.sum(1)),
     "strided_reduction": (
         lambda e: e["sum_middle_axis"](W.view(2, 72, 132)),

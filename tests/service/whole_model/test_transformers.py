@@ -19,21 +19,31 @@ def make(name):
     return problem["Model"]().eval(), problem["get_inputs"]
 
 
+def count_sums_before_norms(analysis):
+    """Of one layer. Its last sum joins the next layer's norm only if the loop over them is traced.
+
+    Older versions of `transformers` would then build an attention mask, so there it is not.
+    """
+    return 1 if analysis.profile.untraced else 2
+
+
 @pytest.mark.parametrize(
-    ("name", "expected"),
+    ("name", "expected", "sum_and_norm"),
     [
-        ("llama", {"apply_rotary_pos_emb": 2, "add_llama_rms_norm": 4, "silu_activation_mul": 2}),
-        ("gpt2", {"new_gelu_activation": 2, "add_layer_norm": 4}),
-        ("bert", {"gelu_activation": 2, "add_layer_norm": 4}),
-        ("resnet", {"batch_norm2d_relu": 8}),
+        ("llama", {"apply_rotary_pos_emb": 2, "silu_activation_mul": 2}, "add_llama_rms_norm"),
+        ("gpt2", {"new_gelu_activation": 2}, "add_layer_norm"),
+        ("bert", {"gelu_activation": 2, "add_layer_norm": 4}, None),
+        ("resnet", {"batch_norm2d_relu": 8}, None),
     ],
 )
-def test_hot_spots_are_found_and_put_back(name, expected, tmp_path):
+def test_hot_spots_are_found_and_put_back(name, expected, sum_and_norm, tmp_path):
     model, get_inputs = make(name)
     inputs = get_inputs(batch=2)
     analysis = kernelproof.analyze(model, kwargs=inputs)
     calls = {spot.name: spot.calls for spot in analysis.hot_spots if not spot.in_library}
     assert expected.items() <= calls.items() and analysis.profile.library_share > 0
+    if sum_and_norm:
+        assert calls[sum_and_norm] == 2 * count_sums_before_norms(analysis)
     keep_references(analysis, tmp_path / "kernels")
     with torch.no_grad():
         before = model(**inputs)[0]
@@ -58,7 +68,8 @@ def test_generate_runs_the_kernels_at_sizes_that_were_not_analyzed(tmp_path):
         assert model.generate(**inputs).equal(before)
     layers, steps = 2, 4
     assert applied.kernels[rope.name].calls == layers * steps
-    assert applied.kernels["add_llama_rms_norm"].calls == 2 * layers * steps
+    sums = count_sums_before_norms(analysis)
+    assert applied.kernels["add_llama_rms_norm"].calls == sums * layers * steps
 
 
 def test_a_training_step_gets_a_kernel_for_its_loss(tmp_path):
