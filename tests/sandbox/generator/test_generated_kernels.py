@@ -78,6 +78,16 @@ def test_gradients_agree(generate, judge, origin):
     assert result.verdict == "correct", result.summary
 
 
+@pytest.mark.extra
+def test_the_gradient_of_a_loss_is_the_only_tensor_as_large_as_its_logits(generate, judge):
+    inputs = "[torch.randn(6, 50), torch.tensor([3, -100, 49, 0, 7, 7])]"
+    reference = problem("x, y: return F.cross_entropy(x, y)", inputs)
+    kernel = generate(reference, "cuda", backward=True)["inductor"]
+    assert kernel.kernel_code.count("empty_strided((6, 50)") == 1
+    result = judge(kernel, reference, "cuda", backward=True)
+    assert result.verdict == "correct", result.summary
+
+
 def test_an_operator_that_only_resembles_one_of_the_library_is_not_replaced(generate):
     reference = problem("x: return x * torch.rsqrt(x.abs().mean(-1, keepdim=True))", f"[{X}]")
     assert generate(reference, "cpu")["library"].kernel_code is None

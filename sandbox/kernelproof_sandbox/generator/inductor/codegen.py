@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, fx
 from torch._inductor import config, cpu_vec_isa, scheduler
 from torch._inductor.compile_fx import compile_fx
+from torch._inductor.fx_passes import joint_graph
 from torch._inductor.graph import GraphLowering
 
 from kernelproof_sandbox.devices import DeviceProperties
@@ -19,7 +20,10 @@ _SETTINGS = {
     "compile_threads": 1,
     "fx_graph_cache": False,
     "fallback_random": True,  # PyTorch's own random numbers, which the judge can compare
-    "use_joint_graph_passes": False,  # these run operators on the device
+    # Most of the joint graph's passes run operators on the device. Its plain rewrites do not, and
+    # one of them saves the gradient of cross-entropy a tensor of zeros as large as the logits.
+    "use_joint_graph_passes": False,
+    "post_grad_custom_pre_pass": lambda graph: joint_graph.patterns.apply(graph),
     "size_asserts": True,  # they tell which strides the code assumes of PyTorch's results
     "cpp.dynamic_threads": True,
     "triton.mix_order_reduction": False,  # needs Inductor's own launcher

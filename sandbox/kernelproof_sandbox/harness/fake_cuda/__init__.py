@@ -18,7 +18,7 @@ import torch.utils._device
 from kernelproof_sandbox.devices import DeviceProperties
 from kernelproof_sandbox.harness.fake_cuda import cuda_api
 
-NEEDS_DRIVER = "A torch call that needs the CUDA driver"
+NEEDS_DRIVER = "a torch call that needs the CUDA driver"
 _NO_DRIVER_ERRORS = ("Found no NVIDIA driver", "No CUDA GPUs are available")
 _CPU = torch.device("cpu")
 _CUDA = torch.device("cuda", 0)
