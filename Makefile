@@ -7,8 +7,11 @@ PARALLEL ?= $(if $(wildcard /dev/nvidia0),,--numprocesses 2 --dist loadfile)
 
 .PHONY: demo test test-extras test-tilelang lint format docs setup
 
+# Exit code 1 of `optimize` says that no gain stood out from the noise, as on a busy machine.
 demo: setup
 	$(BIN)/kernelproof demo
+	$(BIN)/kernelproof optimize reference_models/kernelproof_models/demo_model.py --whole-model \
+		-o "$$(mktemp -d)" --max-variants 0 --no-compare-compile || test $$? = 1
 
 # For example: make test ARGS="tests/service -x"
 test: setup .venv/.installed-dev

@@ -6,6 +6,7 @@ from torch import nn
 
 import kernelproof
 from kernelproof.whole_model.records import Profile
+from kernelproof_models import demo_model
 from tests.service.whole_model.models import Function, draw_ids, make_model
 
 
@@ -17,6 +18,13 @@ def load_problems(model, tmp_path, *args, **details):
     analysis = kernelproof.analyze(model, args, **details)
     folder = analysis.save(tmp_path / "saved")
     return {name: runpy.run_path(folder / name / "reference.py") for name in by_name(analysis)}
+
+
+def test_the_demos_model_has_two_hot_spots_outside_the_vendor_libraries():
+    model = demo_model.Model(*demo_model.get_init_inputs())
+    analysis = kernelproof.analyze(model, (demo_model.get_inputs()[0][:64],))
+    calls = {spot.name: spot.calls for spot in analysis.hot_spots if not spot.in_library}
+    assert calls == {"silu_mul": 4, "add_pow_mean_rsqrt": 4}
 
 
 def test_equal_parts_are_merged_across_modules(analysis):

@@ -36,7 +36,7 @@ class Device:
         self.wait: Callable[[], None] = torch._C._cuda_synchronize if on_gpu else lambda: None
         self._flush_buffer: Tensor | None = None
         self._has_launched_many = False
-        _keep_freed_memory()
+        keep_freed_memory()
         if on_gpu:
             l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
             self._flush_buffer = torch.zeros(l2_bytes // 2, device=self.torch)  # twice its size
@@ -173,7 +173,7 @@ class Runner:
         return ForwardResult(value, outputs, elapsed_ns / 1e6, host_ns / 1e6, aliases, touched)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Fixes malloc's thresholds for returning memory to the system.
 
     By default they adapt to a process's history, which would make one model's calls slower.
