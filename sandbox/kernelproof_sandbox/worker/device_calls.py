@@ -23,6 +23,8 @@ from kernelproof_sandbox.worker.gpu.leases import lease
 from kernelproof_sandbox.worker.gpu.pool import GpuPool
 from kernelproof_sandbox.worker.settings import WorkerSettings
 
+_ENTRY = "kernelproof_sandbox.harness.device_call:call"
+
 
 class CallFailed(Exception):
     """The function gave no answer. The message is a whole sentence."""
@@ -58,7 +60,8 @@ def call_on_device(function: str, payload: Any, options: Options, access: Access
             held = stack.enter_context(lease(names, threading.Event()))
             gpu, environment = held if gpus else None, dict(access.environment)
             policy = Policy(folder, tuple(access.readable), gpu, environment, settings.limits)
-            reply = server.call(function, payload, policy, options.timeout_s)
+            request = {"function": function, "payload": payload}
+            reply = server.call(_ENTRY, request, policy, options.timeout_s)
     except EarlyVerdict as early:
         raise CallFailed(str(early)) from None
     except (ConfinementError, GpuFailure, OSError) as error:

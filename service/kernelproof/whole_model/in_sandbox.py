@@ -26,7 +26,6 @@ from kernelproof.whole_model.workload import (
     read_sizes,
 )
 from kernelproof_sandbox.common.sizes import find_sizes, resize
-from kernelproof_sandbox.harness.model.runner import keep_freed_memory
 
 _FILE = "submitted_model.py"
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -38,7 +37,6 @@ _ACCESS_HINT = (
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
-    keep_freed_memory()  # or on a CPU, page faults would decide which hot spot seems slow
     folder = Path.cwd()
     try:
         sys.path += request["import_paths"]
