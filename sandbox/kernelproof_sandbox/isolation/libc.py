@@ -11,6 +11,8 @@ PR_SET_DUMPABLE = 4
 PR_CAPBSET_DROP = 24
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
+_MFD_ALLOW_SEALING = 2
+_F_ADD_SEALS, _F_SEAL_SHRINK, _F_SEAL_GROW = 1033, 2, 4
 
 
 def call(name: str, *arguments: Any) -> int:
@@ -25,3 +27,14 @@ def call(name: str, *arguments: Any) -> int:
 
 def prctl(option: int, value: int) -> None:
     call("prctl", option, value, 0, 0, 0)
+
+
+def create_fixed_memory_file(name: str, size: int) -> int:
+    """Return the descriptor of a file in memory whose size cannot change.
+
+    conda's builds of Python have neither `os.memfd_create` nor the constants for seals.
+    """
+    descriptor = call("memfd_create", name.encode(), _MFD_ALLOW_SEALING)
+    os.ftruncate(descriptor, size)
+    call("fcntl", descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW)
+    return descriptor

@@ -1,9 +1,7 @@
 """The shared buffer through which tensors pass between judge and candidate."""
 
-import fcntl
 import math
 import mmap
-import os
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -11,6 +9,7 @@ from torch import Tensor
 
 from kernelproof_sandbox.common.messages import TensorSpec
 from kernelproof_sandbox.harness.transfer import device_memory
+from kernelproof_sandbox.isolation import libc
 
 _ALIGNMENT = 256
 _DTYPES = {str(kind): kind for kind in vars(torch).values() if isinstance(kind, torch.dtype)}
@@ -35,10 +34,8 @@ class Exchange:
         if on_device:
             memory, descriptor = device_memory.create(size)
             return cls(memory, on_device), descriptor
-        descriptor = os.memfd_create("exchange", os.MFD_ALLOW_SEALING)
-        os.ftruncate(descriptor, size)
-        # Shrinking it would crash the judge at its next read.
-        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+        # A candidate that shrank it would crash the judge at its next read.
+        descriptor = libc.create_fixed_memory_file("exchange", size)
         return cls.attach(descriptor, size, on_device), descriptor
 
     @classmethod
