@@ -170,7 +170,10 @@ class Supervisor:
         return None
 
     def _begin_step(self, step: Step) -> float:
-        """Waits for the turn that the judge's next step needs, and returns how long that took."""
+        """Waits for the turn that the judge's next step needs, and returns how long that took.
+
+        A `build` needs none, and the candidates stay stopped until the step after it.
+        """
         if step not in get_args(Step):
             raise ValueError(f"the judge named no step: {step!r}")
         context, alone = self._context, step == "timing"
@@ -178,7 +181,8 @@ class Supervisor:
             return 0
         context.stopwatch.begin(step)
         starting = [each for each in self._listening.values() if each.has_setup and not each.ready]
-        for child in starting if alone else ():  # starting CUDA would disturb the timing
+        may_be_starting = step not in ("timing", "build")  # starting CUDA disturbs any timing
+        for child in () if may_be_starting else starting:
             self._serve_candidate(child)
         if not context.turns:
             return 0
@@ -187,12 +191,15 @@ class Supervisor:
         if self._gpu:
             self.gpu_bytes_most = max(self.gpu_bytes_most, gpus.read_used_bytes(self._gpu))
         # A process that is stopped while it starts CUDA may hold up the others in the driver.
-        if context.turns.can_go_on(alone) or (starting and not alone):
+        if (step != "build" and context.turns.can_go_on(alone)) or (starting and may_be_starting):
             return 0
         running = [child for role, child in self._candidates.items() if role not in self._paused]
         start = time.monotonic()
         for child in running:
             child.sandbox.pause()
+        if step == "build":
+            context.turns.end_turn()
+            return 0
         with context.stopwatch.counting("queue"):
             context.turns.take(alone)
         for child in running:

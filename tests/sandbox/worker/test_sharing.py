@@ -19,7 +19,7 @@ from kernelproof_sandbox.protocol import Job, Options
 from kernelproof_sandbox.worker.executor import LocalExecutor
 from kernelproof_sandbox.worker.gpu import gpus
 from kernelproof_sandbox.worker.gpu.gpus import Gpu, find_gpus
-from kernelproof_sandbox.worker.gpu.leases import Presence
+from kernelproof_sandbox.worker.gpu.leases import Presence, is_held
 from kernelproof_sandbox.worker.gpu.timing_cores import assign_cores
 from kernelproof_sandbox.worker.gpu.turns import Turns
 from kernelproof_sandbox.worker.settings import WorkerSettings
@@ -41,6 +41,10 @@ def sharing(cache_dir):
 def own_locks(tmp_path, monkeypatch, has_gpu):
     if not has_gpu:
         monkeypatch.setenv("KERNELPROOF_LOCK_DIR", str(tmp_path))
+
+
+def find_device_name():
+    return next((gpu.uuid for gpu in find_gpus()), "cpu")
 
 
 def benchmark(executor, code, progress=lambda *_: None, **options):
@@ -88,10 +92,22 @@ def test_a_crash_beside_others_is_confirmed_alone_and_a_wrong_answer_is_not(shar
         return outcome(result)[0], said.count("Running the kernel")
 
     assert count_runs("os._exit(3)") == ("runtime_error", 1)
-    with contextlib.closing(Presence(next((g.uuid for g in find_gpus()), "cpu"))) as neighbour:
+    with contextlib.closing(Presence(find_device_name())) as neighbour:
         neighbour.show()
         assert count_runs("os._exit(3)") == ("runtime_error", 2)
         assert count_runs("return x + 2") == ("incorrect", 1)
+
+
+@pytest.mark.extra
+def test_the_device_is_free_while_the_baseline_compiles(sharing):
+    lock, free = f"{find_device_name()}.work", []
+    with ThreadPoolExecutor(1) as pool:
+        trial = pool.submit(benchmark, sharing, kernel(), baseline="compile", timing_s=0.05)
+        while not wait([trial], 0.02).done:
+            free.append(not is_held(lock))
+    assert trial.result().verdict == "correct"
+    spells = "".join("-" if each else "x" for each in free).strip("-")
+    assert spells.count("-") * 0.02 > trial.result().times.timing_s
 
 
 def test_a_new_trial_waits_while_others_fill_the_memory(monkeypatch):

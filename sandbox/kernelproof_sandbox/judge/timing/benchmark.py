@@ -16,6 +16,7 @@ from kernelproof_sandbox.judge.models.context import JudgeContext
 from kernelproof_sandbox.judge.models.problem import label_of
 from kernelproof_sandbox.judge.timing import throughput
 from kernelproof_sandbox.judge.timing.baseline import prepare_baseline
+from kernelproof_sandbox.judge.timing.compiled import save_compile_cache
 from kernelproof_sandbox.judge.timing.coverage import coverage
 from kernelproof_sandbox.judge.timing.device_alone import take_device
 from kernelproof_sandbox.judge.timing.gpu_state import GpuState
@@ -25,7 +26,6 @@ from kernelproof_sandbox.judge.timing.sides import (
     KernelSide,
     ReferenceSide,
     blame_baseline,
-    save_compile_cache,
 )
 from kernelproof_sandbox.judge.timing.statistics import Round, estimate, outcome
 from kernelproof_sandbox.judge.timing.stopping import MIN_ROUNDS

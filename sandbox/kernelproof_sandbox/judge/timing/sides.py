@@ -1,24 +1,18 @@
 """The two sides of a timing: the kernel, and the baseline that its speed-up is relative to."""
 
 import contextlib
-import os
-import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-
-import torch
 
 from kernelproof_sandbox.common.messages import CallResponse, Tf32
 from kernelproof_sandbox.common.report import EarlyVerdict, baseline_verdict
-from kernelproof_sandbox.common.setups import COMPILE_CACHE
 from kernelproof_sandbox.harness.model.values import Inputs, Outputs
 from kernelproof_sandbox.harness.transfer.exchange import Exchange
 from kernelproof_sandbox.harness.transfer.slots import Slots
 from kernelproof_sandbox.judge.models.context import JudgeContext
 from kernelproof_sandbox.judge.models.problem import blame_problem_for
+from kernelproof_sandbox.judge.timing.compiled import compile_reference
 
 
 @dataclass(frozen=True)
@@ -77,15 +71,8 @@ class ReferenceSide:
 
     def __init__(self, context: JudgeContext, tf32: Tf32) -> None:
         self._context, self._tf32 = context, tf32
-        self._forward: Callable[..., Any] = context.reference.model
-        if context.options.baseline == "compile":
-            os.environ.pop("TORCHDYNAMO_DISABLE", None)
-            os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # within the limit on processes
-            os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(_inductor_folder())
-            os.environ["TRITON_CACHE_DIR"] = str(_inductor_folder() / "triton")
-            if (archive := Path.home() / COMPILE_CACHE).exists():
-                shutil.unpack_archive(archive, _inductor_folder())
-            self._forward = torch.compile(context.reference.model, dynamic=False)
+        is_compiled = context.options.baseline == "compile"
+        self._forward = compile_reference(context, tf32) if is_compiled else context.reference.model
 
     def take_turn(self, inputs: list[Inputs], output_bytes: int, hold_ms: float, _: int) -> Turn:
         device, reference = self._context.device, self._context.reference
@@ -107,13 +94,6 @@ class ReferenceSide:
         """Does nothing, since the judge pins itself."""
 
 
-def save_compile_cache() -> None:
-    """Packs what `torch.compile` has built, for the worker to give to later judges."""
-    archive = Path.home() / COMPILE_CACHE
-    if _inductor_folder().exists() and not archive.exists():
-        shutil.make_archive(str(archive.with_suffix("")), "tar", _inductor_folder())
-
-
 @contextlib.contextmanager
 def blame_baseline() -> Iterator[None]:
     """Turns a failure of the baseline's kernel into `no_verdict`."""
@@ -121,7 +101,3 @@ def blame_baseline() -> Iterator[None]:
         yield
     except EarlyVerdict as early:
         raise baseline_verdict(early) from early
-
-
-def _inductor_folder() -> Path:
-    return Path.home() / "inductor"

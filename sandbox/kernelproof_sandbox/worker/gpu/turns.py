@@ -28,7 +28,8 @@ class Turns:
         self._turn, self._start = contextlib.ExitStack(), contextlib.ExitStack()
         self._presence = leases.Presence(device)
         self._since = 0.0
-        self._is_alone = self.had_neighbours = False
+        self._is_alone: bool | None = None  # None between turns
+        self.had_neighbours = False
 
     def begin_start(self, gpu: gpus.Gpu | None) -> None:
         """Waits until there is room for the trial's processes to start, and takes a shared turn."""
@@ -45,6 +46,7 @@ class Turns:
 
     def end_turn(self) -> None:
         self._turn.close()
+        self._is_alone = None
 
     def take(self, alone: bool) -> None:
         """Ends the present turn, if any, and waits for the next."""
