@@ -104,9 +104,10 @@ class _Server:
                 values = self._exchange.views(request.values) if self._exchange else []
                 injections = dict(zip(request.injections, values, strict=True))
                 return messages.Constructed(kernel.construct(request, injections))
-            case messages.Bind(state, gradients) if kernel.runner:
+            case messages.Bind(state, gradients, buffers) if kernel.runner:
                 kernel.runner.state = State(kernel.runner.model, state)
                 kernel.runner.want_gradients(gradients)
+                kernel.runner.buffers = buffers
             case messages.Call() if self._exchange:
                 return run_calls(kernel, self._exchange, request)
         return None

@@ -44,7 +44,7 @@ class Code(StrEnum):
     """A buffer is read or returned without having been written: its name, line, share, pattern and
     first kernel. Under emulation, also shared memory."""
     INPUT_NOT_UPDATED = "input_not_updated", "incorrect"
-    """The reference changes an input in place, and the kernel leaves it as it was."""
+    """The reference changes an input or a buffer in place, and the kernel leaves it as it was."""
     IGNORES_STRIDES = "ignores_strides", "incorrect"
     """The kernel is right only if an input or an incoming gradient is made contiguous."""
     WRONG_CONFIG = "wrong_config", "incorrect"
@@ -207,7 +207,9 @@ class Code(StrEnum):
     PARTLY_COMPILED = "partly_compiled", "warning"
     """In `run_compile`, forward failed without a GPU, so its later kernels were not compiled."""
     KERNEL_RESOURCES = "kernel_resources", "note"
-    """In `run_compile`, each CUDA kernel's registers and spills, and what ptxas says is slow."""
+    """In `run_compile`, the registers and spills of each CUDA or newly compiled Triton kernel, and
+    what ptxas says is slow.
+    """
     REPEATED_INPUTS = "repeated_inputs", "note"
     """Some inputs are the same in every timed call, so the kernel may keep what it derives from
     them."""
@@ -219,6 +221,8 @@ class Code(StrEnum):
     """Some configurations that `triton.autotune` may choose were not checked: how many, and why."""
     DROPOUT_NOT_TESTED = "dropout_not_tested", "note"
     """The reference has dropout, which was off. Set `mode` to `train` to test it."""
+    STATE_NOT_TESTED = "state_not_tested", "note"
+    """The reference's `forward` changes tensors of its model that were not compared: which."""
     DIVERGING_STAGE = "diverging_stage", "note"
     """The steps among which the error lies, if no single one can be blamed."""
     SMALL_CASE = "small_case", "note"

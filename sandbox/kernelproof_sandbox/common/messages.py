@@ -239,10 +239,11 @@ class Constructed:
 
 @dataclass(frozen=True)
 class Bind:
-    """Tell the runner which tensors are state, and which parameters' gradients are outputs."""
+    """Tell the runner which tensors are state, and which buffers and gradients are outputs."""
 
     state: list[str]  # restored before each call
     gradients: dict[str, str]  # maps the reference's parameter names to this model's
+    buffers: list[str]
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ class RuleSet:
     """Seeds weights and inputs as KernelBench does, checks only the drawn inputs, and casts every
     input, integers too, to `precision` or else to fp32."""
     checks_memory: bool = True
-    """Keeps the gaps and aliases of inputs, compares the inputs that the reference changes, and
-    fills the kernel's fresh buffers with a wrong value in one check."""
+    """Keeps the gaps and aliases of inputs, compares the inputs and buffers that the reference
+    changes, and fills the kernel's fresh memory with a wrong value in one check."""
     checks_configs: bool = True
     """Checks every configuration of `triton.autotune`, and not only the winner."""
     plain_allclose: bool = False

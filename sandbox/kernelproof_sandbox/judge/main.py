@@ -172,9 +172,10 @@ def _decide(context: JudgeContext, baseline: Channel | None) -> None:
         raise EarlyVerdict(*context.observations.races)
     custom_kernel.require_no_swallowed_failure(context)
     custom_kernel.require_extension_use(context)
-    for warning in (context.weights.warn_of_guessed(), context.weights.warn_of_untested()):
-        if warning:
-            context.report.add(warning)
+    weights = context.weights
+    untested = weights.warn_of_guessed(), weights.warn_of_untested(), weights.note_untested_state()
+    for finding in filter(None, untested):
+        context.report.add(finding)
     for race in context.observations.races:
         message = f"{race.message} The answer was right in every order of threads that was tried."
         context.report.add(Code.RACE.finding(message, race.line, "warning"))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelproof_sandbox.harness.model.layouts import place
-from kernelproof_sandbox.harness.model.state import State
+from kernelproof_sandbox.harness.model.state import State, label_buffer
 from kernelproof_sandbox.harness.model.torch_flags import seed_everything
 from kernelproof_sandbox.harness.model.values import Inputs, Outputs, output_leaves
 
@@ -113,6 +113,7 @@ class Runner:
         self.device = device
         self.state = State(model, [])
         self.gradients: dict[str, Tensor] = {}
+        self.buffers: list[str] = []  # the names of those that are outputs too
         self.in_call = False
 
     def want_gradients(self, names: dict[str, str]) -> None:
@@ -166,6 +167,8 @@ class Runner:
         outputs |= {name: aliases[index] for index, name in inputs.written.items()}
         for index, gaps in placed.copy_gaps(list(inputs.written)):
             outputs[f"the memory around {inputs.written[index]}"] = gaps
+        for name in self.buffers:
+            outputs[label_buffer(name)] = self.model.get_buffer(name).detach()
         for name, gradient in gradients.items():
             gradient = torch.zeros_like(targets[name]) if gradient is None else gradient
             outputs.update(output_leaves(gradient, f"gradient of {name}"))

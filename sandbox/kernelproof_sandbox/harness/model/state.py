@@ -20,6 +20,9 @@ class State:
     def names(self) -> list[str]:
         return list(self._saved)
 
+    def get_saved(self, name: str) -> Tensor:
+        return self._saved[name][3]
+
     def restore(self) -> None:
         with torch.no_grad():
             for holder, key, tensor, value in self._saved.values():
@@ -33,6 +36,11 @@ class State:
             for name, (holder, key, tensor, value) in self._saved.items()
             if holder.get(key) is not tensor or not torch.equal(tensor, value)
         }
+
+
+def label_buffer(name: str) -> str:
+    """Returns a buffer's path among the outputs."""
+    return f"buffer `{name}`"
 
 
 def _find_tensors(model: nn.Module) -> Iterator[tuple[str, dict[str, Tensor], str]]:

@@ -67,7 +67,7 @@ class _Assessment:
         self._all_expected = expected
         checked = list_checked_paths(context, expected)
         self.expected = {path: t for path, t in expected.items() if path not in checked}
-        self._tolerances = context.tolerances.for_call(case.inputs, self.expected)
+        self._tolerances = context.choose_tolerances(case, self.expected)
         self.cause: Finding | None = None
 
     def run(self, probe: Probe, as_timed: Rerun | None) -> Comparison | Finding:
@@ -84,7 +84,9 @@ class _Assessment:
                 return comparison
             # KernelBench looks at no timed output, so only one that is wrong by both rules counts.
             strict = dataclasses.replace(context.tolerances, plain_allclose=False)
-            self._tolerances = strict.for_call(case.inputs, self.expected)
+            self._tolerances = strict.for_call(
+                context.reference.get_values_before(case), self.expected
+            )
             if (comparison := compare(self._actual, self.expected, self._tolerances)).passed:
                 return comparison
         if case.kind != "timed":

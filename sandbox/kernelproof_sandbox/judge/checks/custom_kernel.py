@@ -128,5 +128,5 @@ def _passes_under_probe(context: JudgeContext, case: Case, probe: Probe) -> bool
     actual, _ = context.call_kernel(case, expected, probe)
     if context.allowances or context.problem.check_outputs:  # a decoy would need them too
         return compare_call(context, case, actual, expected, probe)[0] is None
-    tolerances = context.tolerances.for_call(case.inputs, expected)
+    tolerances = context.choose_tolerances(case, expected)
     return not find_form_mismatch(actual, expected) and compare(actual, expected, tolerances).passed

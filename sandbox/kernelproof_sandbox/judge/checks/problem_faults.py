@@ -75,7 +75,7 @@ def require_known_outputs(problem: Problem, case: Case, expected: Outputs) -> di
     """Returns the problem's `TOLERANCES` by path. Raises `no_verdict` if one names no output."""
     paths = {name: f"input `{name}`" for name in case.names} | {path: path for path in expected}
     for name in problem.tolerances:
-        if name not in paths and not name.startswith("gradient of "):
+        if name not in paths and not name.startswith(("gradient of ", "buffer `")):
             names = ", ".join(path.removeprefix("input ").strip("`") for path in expected)
             message = f"The problem's TOLERANCES names {name!r}, but its outputs are: {names}."
             raise verdict_for(Code.REFERENCE_FAILED, message)

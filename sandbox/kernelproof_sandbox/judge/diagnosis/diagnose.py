@@ -7,7 +7,7 @@ from kernelproof_sandbox.common.report import EarlyVerdict, at_sizes
 from kernelproof_sandbox.common.sizes import describe_sizes
 from kernelproof_sandbox.judge.diagnosis.evidence import Evidence, get_overrun_s, skip_on_failure
 from kernelproof_sandbox.judge.diagnosis.experiments import run_experiments
-from kernelproof_sandbox.judge.diagnosis.in_place import find_inputs_not_updated
+from kernelproof_sandbox.judge.diagnosis.in_place import find_missing_updates
 from kernelproof_sandbox.judge.diagnosis.patterns import find_error_pattern
 from kernelproof_sandbox.judge.diagnosis.shrink import SmallCase, find_small_case, is_large
 from kernelproof_sandbox.judge.diagnosis.wrong_values import describe_errors, map_errors
@@ -41,7 +41,7 @@ def diagnose(context: JudgeContext, mismatch: Mismatch) -> EarlyVerdict:
     facts = _describe(context, mismatch, comparison)
     if mismatch.cause and mismatch.cause.code == Code.TUNER_CHANGES_INPUT:
         return EarlyVerdict(mismatch.cause, facts)  # it is the only fault
-    findings = [*context.observations.races, *find_inputs_not_updated(mismatch, comparison)]
+    findings = [*context.observations.races, *find_missing_updates(context, mismatch, comparison)]
     if mismatch.cause:
         findings.insert(0 if _get_tuning_cause(mismatch) else len(findings), mismatch.cause)
     ruled_out = _explain(Evidence(context, mismatch, comparison, findings))

@@ -128,7 +128,7 @@ def _call_kernel(
     actual, _ = small.call_kernel(case, expected, Probe(fill="poison"))
     if find_form_mismatch(actual, expected):
         return None
-    comparison = compare(actual, expected, small.tolerances.for_call(case.inputs, expected))
+    comparison = compare(actual, expected, small.choose_tolerances(case, expected))
     mismatch = Mismatch(case, actual, expected, comparison)
     return None if comparison.passed else SmallCase(sizes, small, mismatch, comparison)
 

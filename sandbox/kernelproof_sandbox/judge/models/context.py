@@ -66,6 +66,9 @@ class JudgeContext:
             None if varied is None else self._add_cotangents(case.with_tensors(varied, kind=kind))
         )
 
+    def choose_tolerances(self, case: Case, expected: Outputs) -> Tolerances:
+        return self.tolerances.for_call(self.reference.get_values_before(case), expected)
+
     def call_kernel(
         self, case: Case, expected: Outputs, probe: Probe, share_of_time: float = 1
     ) -> tuple[Outputs, CallResponse]:

@@ -20,7 +20,7 @@ from kernelproof_sandbox.harness.model.runner import (
     Runner,
     Watcher,
 )
-from kernelproof_sandbox.harness.model.state import State
+from kernelproof_sandbox.harness.model.state import State, label_buffer
 from kernelproof_sandbox.harness.model.torch_flags import (
     TorchFlags,
     read_generators,
@@ -41,6 +41,7 @@ class Reference:
         settings.use_tf32(self.tf32)
         self._state_names: list[str] | None = None
         self._gradient_names: list[str] = []
+        self._buffer_names: list[str] = []
         self.changed_inputs: set[int] = set()
         self.draws_random = False
         self.call_ms: dict[str, float] = {}  # the fastest call of each shape so far
@@ -74,6 +75,15 @@ class Reference:
     def want_gradients(self, names: list[str]) -> None:
         self._gradient_names = names
         self.runner.want_gradients({name: name for name in names})
+
+    def want_buffers(self, names: list[str]) -> None:
+        self._buffer_names = self.runner.buffers = names
+
+    def get_values_before(self, case: Case) -> Outputs:
+        """Returns what the outputs that are updated in place hold before a call."""
+        inputs, state = case.inputs, self.runner.state
+        before = {path: inputs.tensors[index] for index, path in inputs.written.items()}
+        return before | {label_buffer(name): state.get_saved(name) for name in self._buffer_names}
 
     def run(self, case: Case, watcher: Watcher | None = None) -> Outputs:
         """Calls the reference, and returns contiguous outputs that later calls do not change."""
@@ -203,6 +213,7 @@ class Reference:
         runner = Runner(model, self._device)
         runner.state = State(model, self._state_names)
         runner.want_gradients({name: name for name in self._gradient_names})
+        runner.buffers = self._buffer_names
         return runner
 
 

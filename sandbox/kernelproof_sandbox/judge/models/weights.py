@@ -16,6 +16,8 @@ from kernelproof_sandbox.judge.numerics.matching import Matching, guess_matching
 from kernelproof_sandbox.protocol import Finding
 
 _STATISTICS = ("running_mean", "running_var")
+# Kernels that fuse a norm in training mode rarely keep these up, and no output depends on them.
+_NOT_COMPARED = (*_STATISTICS, "num_batches_tracked")
 _NAMES_SHOWN = 6
 _ADVICE = "Give its parameters the reference's names."
 
@@ -28,6 +30,7 @@ class Weights:
         self._by_seed_alone = not rules_of(recipe.options).copies_weights
         self.matching = match_weights(reference.weights, self._kernel_weights, self._by_seed_alone)
         self._first_matching = self.matching
+        self.buffers = self._list_buffers_to_compare()
         if self.matching.unequal:
             self.rebuild_kernel()
         else:
@@ -121,6 +124,16 @@ class Weights:
             consequence += ", and their gradients were not"
         return _warn_of_unmatched(names, consequence)
 
+    def note_untested_state(self) -> Finding | None:
+        """Names the tensors that the reference's forward changes, and that were not compared."""
+        names = [name for name in self._reference.runner.state.names if name not in self.buffers]
+        if not names or not rules_of(self.recipe.options).checks_memory:
+            return None
+        return Code.STATE_NOT_TESTED.finding(
+            f"The reference's forward also changes {_list_some([f'`{name}`' for name in names])}. "
+            "Whether the kernel does was not tested."
+        )
+
     def warn_of_uncopied(self) -> Finding | None:
         """Names the random weights that have no counterpart, which may explain a wrong answer."""
         drawn = [w for w in self.matching.unmatched if w.kind == "parameter" and not w.constant]
@@ -149,8 +162,29 @@ class Weights:
         state = [renamed.get(name) or name for name in self._reference.runner.state.names]
         gradients = self._gradients() if self.recipe.options.backward else {}
         self._reference.want_gradients(list(gradients))
+        self._reference.want_buffers(self.buffers)
         if state or gradients:
-            self._candidate.ask(Bind(state, gradients))
+            self._candidate.ask(Bind(state, gradients, self.buffers))
+
+    def _list_buffers_to_compare(self) -> list[str]:
+        """Lists the buffers that forward changes, and that ModelNew has by name and shape.
+
+        Only those in the `state_dict` count. Others may be scratch space, or a table that is filled
+        on demand, which a kernel can do without.
+        """
+        if not rules_of(self.recipe.options).checks_memory:
+            return []
+        state, persistent = self._reference.runner.state, self._reference.model.state_dict()
+        in_kernel = {
+            w.name: w.shape for w in self._kernel_weights if w.kind == "buffer" and w.final
+        }
+        return [
+            name
+            for name in state.names
+            if name in persistent
+            and not name.endswith(_NOT_COMPARED)
+            and in_kernel.get(name) == state.get_saved(name).shape
+        ]
 
     def _trainable(self) -> list[str]:
         return [name for name, p in self._reference.model.named_parameters() if p.requires_grad]

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 import torch
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from torch import Tensor
 
-from kernelproof_sandbox.harness.model.values import Inputs, Outputs, largest, sample
+from kernelproof_sandbox.harness.model.values import Outputs, largest, sample
 
 FULL_TOLERANCE, HALF_TOLERANCE = 1e-4, 1e-2
 OUTLIER_RATIO = 100
@@ -64,18 +65,17 @@ class Tolerances:
     def without_overrides(self) -> "Tolerances":
         return Tolerances(half=self.half)
 
-    def for_call(self, inputs: Inputs, expected: Outputs) -> "Tolerances":
+    def for_call(self, values_before: Outputs, expected: Outputs) -> "Tolerances":
         """Fixes the tolerance of each output of one call.
 
         A small update in place, such as an optimizer's, is held to a tolerance in proportion to the
         update. One in proportion to the values would pass a kernel that updates nothing.
         """
         chosen = {path: self.tolerance(tensor, path) for path, tensor in expected.items()}
-        for index, path in inputs.written.items():
-            if path in expected and is_inexact(after := expected[path]) and after.numel():
-                before, now = (
-                    widen(sample(t, _SCALE_SAMPLE)) for t in (inputs.tensors[index], after)
-                )
+        for path in values_before.keys() & expected.keys():
+            earlier, after = values_before[path], expected[path]
+            if is_inexact(after) and after.numel() and after.shape == earlier.shape:
+                before, now = (widen(sample(t, _SCALE_SAMPLE)) for t in (earlier, after))
                 share = scale_of(now - before) / scale_of(now) if (now != before).any() else 1
                 if share < _SMALL_UPDATE and not self.is_overridden(path):
                     usual, least = chosen[path], _UPDATE_ROUNDING * torch.finfo(after.dtype).eps
@@ -130,7 +130,8 @@ def scale_of(expected: Tensor) -> float:
 
     It is the upper quartile of the distinct magnitudes, so zeros and fill values do not affect it.
     """
-    magnitudes = sample_magnitudes(expected, _SCALE_SAMPLE).cpu().double().unique()
+    sampled = sample_magnitudes(expected, _SCALE_SAMPLE).cpu().double()
+    magnitudes = torch.from_numpy(np.unique(sampled.numpy()))  # much faster than torch sorts
     magnitudes = magnitudes[magnitudes.isfinite() & (magnitudes > 0)]
     if len(magnitudes):
         magnitudes = _drop_added_fill(magnitudes)

@@ -97,6 +97,7 @@ def _load_baseline(context: JudgeContext, channel: Channel) -> JudgeContext:
         baseline = dataclasses.replace(context, setup=setup, report=report, allowances={}, **own)
         if run_checks(baseline):
             raise verdict_for(Code.WRONG_VALUES, "its outputs are wrong.")
-    if context.options.backward:  # the reference now gives the gradients that the baseline has
+    # The reference now gives the gradients and the buffers that the baseline has.
+    if context.options.backward or weights.buffers != context.weights.buffers:
         context.weights.rebuild_kernel()
     return baseline

@@ -108,7 +108,7 @@ class TimedInputs:
         first = context.reference.run(self.next())
         for _ in range(_ANSWERS_COMPARED):
             expected = context.reference.run(case := self.next())
-            tolerances = context.tolerances.for_call(case.inputs, expected)
+            tolerances = context.choose_tolerances(case, expected)
             if find_form_mismatch(first, expected):
                 return
             if not compare(first, expected, tolerances).passed:
