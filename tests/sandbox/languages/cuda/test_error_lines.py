@@ -86,3 +86,10 @@ def test_a_missing_brace_in_the_cuda_source_is_shown_at_its_block(submit):
     assert result.findings[0].line, result.summary
     assert (result.verdict, get_line(result, code)) == ("compile_error", "if (*x) {")
     assert "no closing `}`" in result.summary and "before `*x += 1;`" in result.summary
+
+
+def test_a_keyword_is_not_offered_for_an_undeclared_function(submit):
+    edits = ('["scale"]', '["forward"]'), ('cpp = "', 'cpp = "void spin() { for (;;); } ')
+    summary = submit(apply_edits(KERNEL, *edits), PROBLEM, "run_compile").summary
+
+    assert "`forward`, which cpp_sources does not declare" in summary and "mean" not in summary

@@ -12,7 +12,7 @@ from ..request import ExtensionRequest
 from .hints import UNDECLARED_FUNCTION
 from .punctuation import Punctuation
 
-_CALLED_NAME = re.compile(r"\b(\w{1,200})\s*\(")
+_CALLED_NAME = re.compile(r"\b(?!(?:for|if|while|switch|return|sizeof|catch)\b)(\w{1,200})\s*\(")
 
 
 def find_causes(request: ExtensionRequest, errors: Sequence[Diagnostic]) -> list[Diagnostic]:

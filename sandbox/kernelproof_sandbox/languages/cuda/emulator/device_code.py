@@ -41,9 +41,9 @@ def _make_self_launching(program: Program, kernel: Item, edits: Edits) -> None:
         names = [each.name for each in name_parameters(program, kernel, edits) if not each.is_pack]
     except Unsplittable:
         names = []  # they only improve messages
-    arguments = ", ".join(f'kp::argument("{name}", {name})' for name in names)
+    arguments = ", ".join(f'kp::kp_argument("{name}", {name})' for name in names)
     opening, closing = (program.tokens[index] for index in kernel.body)
-    launch = f"kp::launch({_read_launch_bound(program, kernel)}, {{{arguments}}}, [=]() mutable"
+    launch = f"kp::kp_start({_read_launch_bound(program, kernel)}, {{{arguments}}}, [=]() mutable"
     edits.overwrite(opening.start, opening.end, f"{{ {launch} {{")
     edits.overwrite(closing.start, closing.end, "}); }")
 

@@ -85,7 +85,7 @@ def _write_stub(program: Program, kernel: Item, edits: Edits) -> None:
     if not kernel.body:
         return
     addresses = "".join(
-        f"kp::address({parameter.name}){'...' * parameter.is_pack}, "
+        f"kp::kp_address({parameter.name}){'...' * parameter.is_pack}, "
         for parameter in name_parameters(program, kernel, edits)
     )
     edits.replace(*program.span(*kernel.body), f"{{ KP_STUB({addresses}nullptr) }}")

@@ -1,4 +1,7 @@
-"""Whole trials of kernels that turn off the implicit headers and take tensors as addresses."""
+"""Whole trials of kernels that turn off the implicit headers and take tensors as addresses.
+
+Their unused macros must not disturb the code that a build adds.
+"""
 
 import pytest
 
@@ -20,6 +23,9 @@ from torch.utils.cpp_extension import load_inline
 CUDA = """
 #include <cuda_runtime.h>
 #include <cstdint>
+#define address(p) none
+#define argument(p) none
+#define launch(p) none
 __global__ void twice_kernel(const float* x, uintptr_t y, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n) ((float*)y)[i] = 2 * x[i];

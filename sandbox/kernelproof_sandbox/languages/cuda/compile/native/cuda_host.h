@@ -57,11 +57,12 @@ struct Kernel {
   void* handle;
 };
 
+// These two are named inside submitted code, and their prefix keeps its macros away from them.
 // Launches the kernel whose stub calls it, with the configuration that was pushed.
-__attribute__((visibility("hidden"))) void launch(Kernel* kernel, void** arguments);
+__attribute__((visibility("hidden"))) void kp_start(Kernel* kernel, void** arguments);
 
 template <class T>
-void* address(T& value) {
+void* kp_address(T& value) {
   return (void*)__builtin_addressof(value);
 }
 
@@ -79,6 +80,6 @@ void* address(T& value) {
 #define KP_STUB(...)                    \
   static ::kp::Kernel kp_kernel;        \
   void* kp_arguments[] = {__VA_ARGS__}; \
-  ::kp::launch(&kp_kernel, kp_arguments);
+  ::kp::kp_start(&kp_kernel, kp_arguments);
 
 #define KP_DEVICE_ONLY __attribute__((unavailable("host code cannot call a __device__ function")))

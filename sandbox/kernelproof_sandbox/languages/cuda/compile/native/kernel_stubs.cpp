@@ -65,7 +65,7 @@ struct Kernel {
   void* handle;
 };
 
-void launch(Kernel* kernel, void** arguments) {
+void kp_start(Kernel* kernel, void** arguments) {
   if (!__atomic_load_n(&kernel->stub, __ATOMIC_ACQUIRE)) {
     const void* stub = stub_containing(static_cast<const char*>(__builtin_return_address(0)));
 #if CUDART_VERSION >= 13000

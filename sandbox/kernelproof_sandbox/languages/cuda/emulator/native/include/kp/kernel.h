@@ -16,7 +16,7 @@ asm(".pushsection kp_shared_sites, \"aR\"; .balign 4; .long 0, 0, 0; .popsection
 namespace kp {
 
 template <class T>
-kp_pointer_argument argument(const char* name, T value) {
+kp_pointer_argument kp_argument(const char* name, T value) {
   if constexpr (std::is_convertible_v<T, const volatile void*> && std::is_pointer_v<T>) {
     return {name, value};
   } else {
@@ -36,7 +36,7 @@ __attribute__((no_sanitize("thread", "alignment"))) void enter_thread(const void
 }
 
 template <class Body>
-__attribute__((always_inline)) inline void launch(
+__attribute__((always_inline)) inline void kp_start(
     unsigned bound, std::initializer_list<kp_pointer_argument> arguments, Body body) {
   // Stale bytes in the padding between captured arguments could be mistaken for pointers.
   if constexpr (std::is_trivially_copyable_v<Body>) __builtin_clear_padding(&body);
