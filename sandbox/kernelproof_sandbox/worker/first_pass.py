@@ -20,7 +20,9 @@ from kernelproof_sandbox.worker.exits import describe_exceeded_limit, describe_e
 _DESCRIBE = "kernelproof_sandbox.judge.main:describe"
 _FIRST_PASS = "kernelproof_sandbox.candidate.main:first_pass"
 _START_TIMEOUT_S = 60
-_AHEAD_S = 4.0  # to draw the inputs, and again to run the model, when compiling ahead
+# To draw the inputs, and again to run the model, when compiling ahead. On a busy host the imports
+# alone take seconds, and a pass that is cut short leaves its compiling to the GPU's time.
+_AHEAD_S = 15.0
 _TOO_SLOW_TO_CALL = (
     "To find its kernels, run_compile calls forward on the CPU, and that outlasted `timeout_s`. "
     "Raise it, or use run_correctness."

@@ -29,7 +29,8 @@ def run_trial(context: Context) -> Report:
         warnings = discover_and_build(context)
         if context.setup.tool == "run_compile":
             _require_something_built(context)
-            return Report("compiled", findings=[*warnings, *describe_resources(context.builds.log)])
+            log = f"{context.builds.log}\n{context.logs.get('kernel', '')}"  # Triton's is there
+            return Report("compiled", findings=[*warnings, *describe_resources(log)])
         if context.setup.options.baseline == "kernel":  # a reference rarely has builds
             _build_baseline(context)
         report = _judge_until_done(context)

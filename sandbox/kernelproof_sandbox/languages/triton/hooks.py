@@ -48,6 +48,7 @@ def install(host: LanguageHost) -> None:
         from . import driver
 
         driver.install(host, compiles_all=saved.exists())
+        triton.knobs.nvidia.dump_ptxas_log = host.first_pass  # run_compile reports its registers
     elif re.search(r"\bcompile\b", host.submission.python):
         _watch_inductor(host)
     if host.compile_ahead_s is None:

@@ -1,5 +1,6 @@
 """Whole trials of Triton kernels: on a GPU if there is one, and otherwise in the interpreter."""
 
+import re
 from importlib import metadata
 
 import pytest
@@ -7,7 +8,13 @@ from packaging.version import Version
 
 from kernelproof_models.catalogue import builtin_problems
 from kernelproof_sandbox.isolation.policy import Limits
-from tests.sandbox.languages.submitting import apply_edits, get_codes, get_line, read_source
+from tests.sandbox.languages.submitting import (
+    apply_edits,
+    get_codes,
+    get_line,
+    make_new,
+    read_source,
+)
 
 AFFINE, PROBLEM, IDIOMS, IDIOMS_PROBLEM = (
     read_source("triton", f"{name}.py")
@@ -125,6 +132,11 @@ def test_a_submitted_kernel_still_counts_under_torch_compile(submit):
     result = submit(code, PROBLEM)
 
     assert result.verdict == "correct" and result.custom_time_share > 0, result.summary
+
+
+def test_run_compile_gives_the_registers(submit):
+    summary = submit(make_new(AFFINE), PROBLEM, "run_compile").summary
+    assert re.search(r"Registers for each thread: `\w+` \d+", summary), summary
 
 
 def test_a_compile_error_in_another_file_names_it(submit):
