@@ -12,6 +12,8 @@ _NEAR_MEMORY, _NEAR_FP32, _NEAR_TENSOR = 0.85, 0.75, 0.65
 # Beyond this share the kernel does not move all of the problem's bytes, which then bound nothing.
 # It is above 1, since a call ends with its last writes still in L2.
 _MAX_MEMORY = 1.15
+# A kernel that beats the peak for operations, and is below this share, is bound by its arithmetic.
+_LEAST_MEMORY = 1 / 3
 _MIN_SPEEDUP = 0.95  # below this, the baseline itself shows that tuning can gain
 
 
@@ -65,7 +67,8 @@ def find_limit(rates: Throughput | None) -> Limit | None:
     if rates is None or not rates.peak_gb_per_s:
         return None
     memory = Limit(None, rates.gb_per_s, rates.peak_gb_per_s)
-    limits = [memory] if memory.share <= _MAX_MEMORY else []
+    least = _LEAST_MEMORY if exceeds_compute_peak(rates) else 0
+    limits = [memory] if least <= memory.share <= _MAX_MEMORY else []
     if rates.tflop_per_s and rates.peak_tflop_per_s and not exceeds_compute_peak(rates):
         limits.append(Limit(rates.compute_unit, rates.tflop_per_s, rates.peak_tflop_per_s))
     return max(limits, key=lambda limit: limit.share, default=None)

@@ -15,8 +15,9 @@ _HEADINGS: dict[Verdict, str] = {
     "invalid": "Invalid",
     "no_verdict": "No verdict",
 }
-_OUTCOMES = {"faster": "", "slower": ", so slower", "no_difference": ", so no difference"}
+_OUTCOMES = {"faster": "", "slower": ", so slower", "no_difference": ", so no clear difference"}
 _ORDER = ("error", "warning", "note")
+_NOTABLE_SHARE = 0.25  # of a tolerance
 _QUOTE_LIMIT = 140
 
 
@@ -53,8 +54,10 @@ def _describe_success(report: Report) -> list[str]:
         return ["Compiled. Nothing was run."]
     differences = [check.max_diff for check in report.checks if check.max_diff is not None]
     largest = f"; the largest difference is {max(differences):.2g}" if differences else ""
-    if used := max((check.tolerance_used or 0 for check in report.checks), default=0):
+    closest = max(report.checks, key=lambda check: check.tolerance_used or 0, default=None)
+    if closest and (used := closest.tolerance_used):
         largest += f", and none is over {math.ceil(100 * used)}% of its tolerance"
+        largest += f" (on the `{closest.kind}` inputs)" * (used > _NOTABLE_SHARE)
     count = len(report.checks)
     checks = f"all {count} checks" if count > 1 else "its one check"
     rows = [f"Correct: passed {checks}{largest}."]

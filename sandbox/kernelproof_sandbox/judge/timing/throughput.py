@@ -151,6 +151,7 @@ def warn_if_faster_than_memory(
         return None
     message = (
         f"{kernel_ms:.4g} ms is less than the {bound_ms:.4g} ms that this GPU needs to move the "
-        f"problem's {work.bytes / 1e6:.0f} MB once. Check that the kernel reads all it should."
+        f"problem's {work.bytes / 1e6:.0f} MB once. Unless the kernel has folded its "
+        "weights into fewer bytes, check that it reads all it should."
     )
     return Code.FASTER_THAN_MEMORY.finding(message)

@@ -69,9 +69,7 @@ class Kernel:
 def suggest_for_kernel(kernel: Kernel) -> Iterator[Tip]:
     """Yields tips whose `time_share` is of this kernel's own time."""
     limit, counters = find_limit(kernel.rates), kernel.launch.counters
-    # A kernel that beats the peak either does less work, or multiplies tiles on a faster unit.
-    has_tiles = kernel.launch.resources and kernel.launch.resources.shared_bytes >= _TILE_BYTES
-    on_faster_unit = bool(has_tiles and exceeds_compute_peak(kernel.rates))
+    on_faster_unit = _uses_faster_unit(kernel, limit)
     multiplies = on_faster_unit or bool(limit and limit.unit)
     yield from _suggest_from_resources(kernel, multiplies)
     # A tensor-core kernel copies narrow tiles, which looks uncoalesced but is not what limits it.
@@ -90,6 +88,20 @@ def suggest_for_kernel(kernel: Kernel) -> Iterator[Tip]:
         yield _suggest_for_products(kernel, limit)
     else:
         yield _suggest_for_streaming(kernel, limit)
+
+
+def _uses_faster_unit(kernel: Kernel, limit: Limit | None) -> bool:
+    """Whether a kernel seems to multiply tiles on tensor cores that its limit does not show.
+
+    One that beats the peak either does that, or does less work. One that beats the plain fp32 units
+    and leaves memory idle may do several products for each of the reference's.
+    """
+    resources, rates = kernel.launch.resources, kernel.rates
+    if not (rates and resources and resources.shared_bytes >= _TILE_BYTES):
+        return False
+    beats_fp32 = (rates.tflop_per_s or 0) > kernel.device.peak_tflop_per_s.get("fp32", math.inf)
+    is_memory_idle = bool(limit and not limit.unit and limit.share < _SATURATED)
+    return exceeds_compute_peak(rates) or (beats_fp32 and is_memory_idle)
 
 
 def _suggest_for_products(kernel: Kernel, limit: Limit) -> Tip:

@@ -3,6 +3,7 @@
 from kernelproof_sandbox.protocol import Profile, ProfiledLaunch
 from kernelproof_sandbox.worker.profiling.advice import sum_times
 
+_TIMES_SHOWN = 4  # of one kernel's launches
 _KERNELS_SHOWN = 4
 
 
@@ -17,6 +18,8 @@ def format_profile(profile: Profile) -> list[str]:
         launches = [launch for launch in profile.launches if launch.name == name]
         times = f" x{len(launches)}" if len(launches) > 1 else ""
         facts = [f"{time_ms:.3g} ms"] if time_ms else []
+        if time_ms and 1 < len(launches) <= _TIMES_SHOWN:
+            facts[0] += f" ({' + '.join(f'{each.time_ms or 0:.3g}' for each in launches)})"
         rows.append(f"- {name[:60]}{times}: {', '.join(facts + _describe_launch(launches[0]))}")
     if profile.bottleneck:
         rows.append(f"The limit is {profile.bottleneck}.")

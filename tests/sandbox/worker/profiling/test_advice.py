@@ -137,6 +137,7 @@ def test_a_limit_that_the_kernel_beats_is_not_one():
     text = summary_of(None, timed(0.4, 500, "fp32"))
     assert "beats the peak" in text and "40% of the memory limit" in text
     assert "limit" not in summary_of(None, timed(30))
+    assert "limit" not in summary_of(None, timed(0.06, 500, "fp32"))
     assert "or using tensor cores" in summary_of(None, timed(0.1, 52, "fp32"))
 
 
@@ -232,3 +233,11 @@ def test_real_attention_with_grouped_keys_has_a_share_of_the_tensor_peak(run_tri
     result, rates = run_production(run_trial, "triton-flash-attn-autotune", "run_benchmark")
     assert 0 < rates.tflop_per_s < rates.peak_tflop_per_s
     assert "tensor-core limit" in result.summary
+
+
+def test_a_thin_product_on_tensor_cores_is_not_advised_like_a_reduction():
+    idle = Counters(0.4, 0.3, 0.2, 0.12, 1, 1)
+    passes = [own(idle, ms=ms, shared=98 << 10, occupancy=0.125) for ms in (0.25, 0.75)]
+    text = summary_of(make_profile(*passes), timed(0.27, 90, "tf32"))
+    assert "pipeline" in text and "split_reduction" not in text and "fewer registers" not in text
+    assert "x2: 1 ms (0.25 + 0.75)" in text
