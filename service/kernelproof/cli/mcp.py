@@ -74,7 +74,10 @@ def mcp(
             fetch_reference=lambda given: fetch_reference(backend, given | bound),
         )
         extras = Extras(seconds, paths, local_tools)
-        asyncio.run(serve_stdio(backend, run_id, end, extras))
+        try:
+            asyncio.run(serve_stdio(backend, run_id, end, extras))
+        except* BrokenPipeError:
+            pass  # the client has gone without waiting for an answer
 
 
 with_flags(mcp, AnswerTime, Options)

@@ -132,6 +132,14 @@ def test_a_stdio_server_that_is_told_to_stop_cancels_its_trial_and_ends(api, gat
     assert api.get(f"/v1/trials/{trial_id}/submission").json()["options"]["seed"] == 3
 
 
+def test_a_stdio_server_ends_quietly_if_its_client_has_gone():
+    with command(SCRIPTED, "mcp", stdin=PIPE, stdout=PIPE, stderr=PIPE) as server:
+        server.stdout.close()
+        print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": "ping"}), file=server.stdin)
+        server.stdin.close()
+        assert (server.stderr.read(), server.wait(60)) == ("", 0)
+
+
 def test_a_long_call_answers_with_its_trial_which_can_be_waited_for(api, gate):
     run_id = api.post("/v1/runs", json={"problem": "add_one"}).json()["id"]
     body = {"kernel_code": kernel(), "problem": "add_one"}
