@@ -34,7 +34,7 @@ def assert_timed(result):
     assert result.verdict == "correct", f"{result.summary}\n{result.log}"
     print(result.benchmark.kernel_ms, "ms against", result.benchmark.reference_ms)
     assert result.benchmark.kernel_ms > 0 and not result.environment.device.startswith("CPU")
-    assert set(get_codes(result, "warning")) <= {"contended_gpu"}
+    assert set(get_codes(result, "warning")) <= {"contended_gpu"}, result.summary
     assert result.custom_time_share is None or result.custom_time_share > 0.5
 
 

@@ -41,7 +41,8 @@ def test_an_extension_is_built_once_and_follows_its_headers(tmp_path, capsys):
         )
         return module.f(torch.ones(1)).item(), "Compiling" in capsys.readouterr().err
 
-    new = random.randrange(3, 1 << 24)  # the cache outlasts the test
+    # The cache outlasts the test, and other tests seed `random`.
+    new = random.SystemRandom().randrange(3, 1 << 24)
     assert load(2)[0] == 2
     assert [load(new), load(new)] == [(new, True), (new, False)]
 

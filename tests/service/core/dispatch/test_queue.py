@@ -2,7 +2,8 @@ import asyncio
 import signal
 import sqlite3
 import subprocess
-import threading
+import sys
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -52,8 +53,15 @@ def test_a_fault_of_the_executor_is_not_the_kernels(api, script, monkeypatch):
     assert api.finish()["verdict"] == "correct"
 
 
+def count_busy_threads():
+    """Counts the threads in the service's code. A pool's idle ones outlast a burst of requests."""
+    stacks = (traceback.walk_stack(frame) for frame in sys._current_frames().values())
+    modules = ([frame.f_globals.get("__name__", "") for frame, _ in stack] for stack in stacks)
+    return sum(any(name.startswith("kernelproof.") for name in names) for names in modules)
+
+
 def test_waiters_hold_no_threads(api, gate):
-    before = set(threading.enumerate())
+    before = count_busy_threads()
 
     async def crowd():
         async with AsyncClient(str(api.base_url)) as client:
@@ -63,8 +71,9 @@ def test_waiters_hold_no_threads(api, gate):
             ]
             while len(api.server.service.dispatcher.waiters.trial_ids()) < 100:
                 await asyncio.sleep(0.05)
+            eventually(lambda: len(api.listed(status="running")) == 2)
             assert (await client.health()).queued == 98
-            assert len(set(threading.enumerate()) - before) < 100
+            eventually(lambda: 0 < count_busy_threads() < before + 10)
             gate.touch()
             return await asyncio.gather(*calls)
 
