@@ -6,6 +6,7 @@ import io
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from kernelproof_sandbox.packaging.observation import Refusal
@@ -50,6 +51,11 @@ ONE_LINEAR = KERNEL.replace("a, b = nn.Linear(width, 4, bias=False), nn", "pass 
 @pytest.fixture(scope="module")
 def gated(make_package):
     return make_package(GATED, RENAMED, backward=True, TOKENS=(2, 20, 2))
+
+
+@pytest.fixture(scope="module")
+def forward_only(make_package):
+    return make_package(GATED, RENAMED, TOKENS=(2, 20, 2))
 
 
 @pytest.fixture(autouse=True)
@@ -128,6 +134,82 @@ def test_autocast_runs_the_reference(gated):
     assert (model.binding.kernel_calls, model.binding.fallback_calls) == (0, 1)
 
 
+class Subclass(torch.Tensor):
+    pass
+
+
+def with_gradients(model, x):
+    with torch.enable_grad():
+        return model(x)
+
+
+def under_autocast(model, x):
+    with torch.autocast("cpu"):
+        return model(x)
+
+
+def with_a_transposed_weight(model, x):
+    model.up.weight.data = model.up.weight.data.t().contiguous().t()
+    return model(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model, x: model(x[:7]),
+        lambda model, x: model(x.t().contiguous().t()),
+        lambda model, x: model(x.double()),
+        lambda model, x: model(x.to("meta")),
+        lambda model, x: model(x.to_sparse()),
+        lambda model, x: model(x.as_subclass(Subclass)),
+        lambda model, x: model(torch.nested.nested_tensor([*x])),
+        lambda model, x: model(x.tolist()),
+        lambda model, x: model(x, x),
+        lambda model, x: torch.vmap(model)(x[None]),
+        lambda model, x: (setattr(model, "scale", 2.0), model(x)),
+        with_gradients,
+        under_autocast,
+        with_a_transposed_weight,
+    ],
+)
+def test_a_verified_call_does_not_let_a_similar_one_through(forward_only, call, mode):
+    model = forward_only.ModelNew(6)
+    model.binding.strict = True
+    with mode():
+        x = torch.randn(8, 6)
+        assert_close(model(x), model(x))
+        with pytest.raises(forward_only.UnverifiedError):
+            call(model, x)
+    assert count(model.binding) == (2, 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "trace",
+    [
+        lambda model, x: make_fx(model)(x).code,
+        lambda model, x: str(torch.jit.trace(model, x, check_trace=False).graph),
+    ],
+)
+def test_a_trace_records_the_operator_also_after_plain_calls(forward_only, trace):
+    model, x = forward_only.ModelNew(6), torch.randn(8, 6)
+    model(x)
+    assert forward_only.operator.namespace in trace(model, x)
+
+
+def test_a_repeated_call_is_not_matched_again(forward_only, monkeypatch):
+    model, sizes = forward_only.ModelNew(6), (2, 4, 6)
+    for tokens in sizes:
+        model(torch.randn(tokens, 6))
+    monkeypatch.delattr(type(model.binding).__base__, "match")
+    for tokens in sizes:
+        x = torch.randn(tokens, 6)
+        assert_close(model(x), forward_only.reference.Model.forward(model, x))
+    assert count(model.binding) == (6, 0)
+
+
 def test_other_constructor_arguments_run_the_reference(gated):
     x = torch.randn(8, 6)
     assert gated.ModelNew(width=6, scale=0.5).binding.explain(x) is None
@@ -163,8 +245,8 @@ def test_a_copy_follows_its_own_weights(gated):
 
 @torch.enable_grad()
 @pytest.mark.parametrize("way", ["eager", "operator", "unverified"])
-def test_gradients_are_the_references(gated, make_package, way):
-    package = make_package(GATED, RENAMED) if way == "unverified" else gated
+def test_gradients_are_the_references(gated, forward_only, way):
+    package = forward_only if way == "unverified" else gated
     module, x = make_trained(package, 6), torch.randn(8, 6, requires_grad=True)
     binding, leaves = package.bind(module), [x, *module.parameters()]
     actual = package.operator(*leaves) if way == "operator" else binding(x)
@@ -195,8 +277,12 @@ def test_writes_are_declared_and_reach_a_misaligned_input(make_package):
     model, memory = package.ModelNew(), torch.zeros(6)
     assert model(memory[1:], torch.ones(5)) is None
     assert memory.tolist() == [0, 1, 1, 1, 1, 1]
+    model(memory, torch.ones(6))
     model(memory, memory)
-    assert count(model.binding) == (1, 1)
+    model(memory, memory.view(6))
+    assert count(model.binding) == (2, 2)
+    torch.compile(model, fullgraph=True, backend="eager")(memory, torch.ones(6))
+    assert count(model.binding) == (3, 2)
 
 
 def test_a_kernels_scratch_space_never_reaches_the_caller(make_package):

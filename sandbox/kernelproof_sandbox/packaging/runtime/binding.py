@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .package import Call, Package, UnverifiedError
+from .recent_calls import RecentCalls
 from .tensors import ABSENT, describe, summarise
 
 _PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY
@@ -46,7 +47,12 @@ class Binding:
             module_name = type(module).__name__
             message = f"{spec['name']} was not verified for this {module_name}: {self._mismatch}."
             raise UnverifiedError(message)
+        self._start()
+
+    def _start(self) -> None:
+        """Sets up what a copy of the binding does not share."""
         self._handle, self._instance = self.package.add_instance()
+        self._recent = RecentCalls()
 
     @property
     def kernel_calls(self) -> int:
@@ -69,12 +75,17 @@ class Binding:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         package, weights = self.package, self.get_weights()
+        if not torch.compiler.is_dynamo_compiling() and self._find_change() is None:
+            call, inputs = self._recent.find(args, kwargs, weights)
+            if inputs is not None:
+                return call.pack(*inputs, *package.run(call, self._instance, inputs, weights))
         is_traced = torch.compiler.is_compiling() or _is_traced_without_compiler()
         index, inputs = self.match(args, kwargs, weights, is_traced)
         if inputs is None:
             return self._fall_back(args, kwargs)
         call = package.calls[index]
         if not is_traced:
+            self._recent.add(call, inputs, weights)
             return call.pack(*inputs, *package.run(call, self._instance, inputs, weights))
         outputs = package.operators[index](*inputs, *weights, self._handle)
         outputs = (outputs,) if isinstance(outputs, Tensor) else outputs or ()
@@ -93,8 +104,8 @@ class Binding:
                     break
         return 0, None
 
-    def _find_obstacle(self) -> str | None:
-        """Returns what rules the kernel out, whatever the arguments are."""
+    def _find_change(self) -> str | None:
+        """Returns how the module differs from the one that was verified."""
         if self._mismatch or self.obstacle:
             return self._mismatch or self.obstacle
         for path, owner, key, value in self._attributes:
@@ -105,6 +116,12 @@ class Binding:
                 return f"`{path}` is not as it was verified"
             if value._forward_hooks or value._forward_pre_hooks:
                 return f"`{path}` has a hook, which the kernel would skip"
+        return None
+
+    def _find_obstacle(self) -> str | None:
+        """Returns what rules the kernel out, whatever the arguments are."""
+        if change := self._find_change():
+            return change
         # The first test is much quicker than the second, which parses the device's name.
         if _is_any_autocast_enabled() and torch.is_autocast_enabled(self.package.spec["device"]):
             return "autocast is on"
@@ -162,11 +179,11 @@ class Binding:
         return None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_instance"}
+        return {k: v for k, v in vars(self).items() if k not in ("_instance", "_recent")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._handle, self._instance = self.package.add_instance()
+        self._start()
 
 
 def _locate(module: nn.Module, path: str) -> tuple[Any, str]:

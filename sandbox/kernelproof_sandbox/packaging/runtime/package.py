@@ -79,7 +79,7 @@ class Package:
     ) -> tuple[Tensor, ...]:
         """Runs the kernel on a verified call, and returns the new tensors among its results."""
         device = inputs[0].device
-        if self._is_other_gpu(device):
+        if self._has_several_gpus is not False and self._is_other_gpu(device):
             with torch.cuda.device(device):
                 return self.run(call, instance, inputs, weights)
         model = instance.get_model(weights, device)

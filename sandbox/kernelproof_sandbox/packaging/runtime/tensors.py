@@ -111,6 +111,8 @@ def summarise(tensor: Tensor) -> Tensor:
 
 def describe(value: Any) -> str:
     """Describes an argument for a message."""
+    if isinstance(value, Tensor) and value.is_nested:  # it may have no shape
+        return "a nested tensor"
     if isinstance(value, Tensor):
         is_strided = value.layout == torch.strided and not value.is_contiguous()
         strides = f" with strides {value.stride()}" if is_strided else ""
