@@ -31,6 +31,7 @@ class Report:
     profile: Profile | None = None
     suspect: Replay | None = None  # the inputs that failed, or else the first
     is_large: bool = False  # those inputs are too large for the emulator or the sanitizer
+    racecheck_sizes: dict[str, int] = field(default_factory=dict)  # for a large, correct kernel
     kernel_names: list[str] = field(default_factory=list)
     judge_gpu_bytes: int = 0
     compile_s: float | None = None  # in the candidate

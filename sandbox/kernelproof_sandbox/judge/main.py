@@ -27,6 +27,7 @@ from kernelproof_sandbox.judge.checks.problem_faults import (
     require_known_outputs,
     require_passable,
 )
+from kernelproof_sandbox.judge.checks.racecheck_sizes import choose_racecheck_sizes
 from kernelproof_sandbox.judge.diagnosis.diagnose import diagnose
 from kernelproof_sandbox.judge.models.context import JudgeContext
 from kernelproof_sandbox.judge.models.observations import Observations
@@ -198,3 +199,5 @@ def _decide(context: JudgeContext, baseline: Channel | None) -> None:
         context.report.add(Code.DROPOUT_NOT_TESTED.finding(message))
     custom_kernel.require_no_decoy(context)
     custom_kernel.require_share(context)
+    if context.setup.tool == "run_sanitizer" and context.setup.backend != "emulated":
+        context.report.racecheck_sizes = choose_racecheck_sizes(context)

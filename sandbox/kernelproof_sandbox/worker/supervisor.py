@@ -101,6 +101,7 @@ class Supervisor:
         self._paused: set[str] = set()  # by the judge
         self._gpu, self.gpu_bytes_most = gpu, 0
         self._waited_s = 0.0
+        self._refuses_builds = False
         self._listening = {child.channel: child for child in (*candidates.values(), judge)}
 
     def run(self) -> Report:
@@ -142,6 +143,8 @@ class Supervisor:
                 child.ready = True
             elif answer := child.context.builds.answer(message):
                 channel.send(answer, timeout_s=MESSAGE_TIMEOUT_S)
+            elif self._refuses_builds:
+                channel.send({"error": "Nothing more is built."}, timeout_s=MESSAGE_TIMEOUT_S)
             else:
                 raise NeedsBuild
         except (ChannelClosed, TimeoutError, ValueError, KeyError):
@@ -159,6 +162,9 @@ class Supervisor:
                 self._start(self._candidates[role])
             case {"step": step}:
                 self._judge.channel.send({"waited_s": self._begin_step(step)})
+            case {"refuse_builds": True}:
+                self._refuses_builds = True
+                self._judge.channel.send({})
             case {"input_kind": kind}:
                 self._input_kind = kind
             case {"pause": str() as role} if role in self._candidates:

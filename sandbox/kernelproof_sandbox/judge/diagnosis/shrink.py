@@ -1,7 +1,6 @@
 """Finds smaller sizes of a large problem at which the kernel fails in the same way."""
 
 import contextlib
-import dataclasses
 import math
 import time
 from collections.abc import Iterator
@@ -9,13 +8,17 @@ from dataclasses import dataclass
 
 from kernelproof_sandbox.common.messages import Probe
 from kernelproof_sandbox.common.report import EarlyVerdict
-from kernelproof_sandbox.common.sizes import Size, find_sizes, resize, shrink_sizes
+from kernelproof_sandbox.common.sizes import Size, shrink_sizes
 from kernelproof_sandbox.harness.model.values import sample
 from kernelproof_sandbox.judge.models.context import JudgeContext
 from kernelproof_sandbox.judge.models.mismatch import Mismatch
-from kernelproof_sandbox.judge.models.problem import Case, Problem
+from kernelproof_sandbox.judge.models.problem import Case
 from kernelproof_sandbox.judge.models.reference import Reference
-from kernelproof_sandbox.judge.models.weights import Weights
+from kernelproof_sandbox.judge.models.resized import (
+    list_free_sizes,
+    resize_kernel,
+    resize_reference,
+)
 from kernelproof_sandbox.judge.numerics.compare import Comparison, compare, find_form_mismatch
 from kernelproof_sandbox.judge.numerics.tolerances import scale_of, widen
 
@@ -52,7 +55,7 @@ def find_small_case(
     """
     deadline = time.monotonic() + _BUDGET_S[context.setup.backend]
     candidates = []
-    for sizes, small in _resize_reference(context, mismatch):
+    for sizes, small in _shrink_reference(context, mismatch):
         candidates.append((sizes, small))
         if _is_small(small, mismatch) or time.monotonic() > deadline:
             break
@@ -66,22 +69,18 @@ def find_small_case(
     return None
 
 
-def _resize_reference(
+def _shrink_reference(
     context: JudgeContext, mismatch: Mismatch
 ) -> Iterator[tuple[dict[str, int], JudgeContext]]:
     """Yields the reference at ever smaller sizes, where it can be constructed."""
-    code, fixed = context.setup.reference_code, context.setup.fixed_values
-    sizes = {name: size for name, size in find_sizes(code).items() if size.value not in fixed}
+    sizes = list_free_sizes(context)
     batch = _find_batch(sizes, mismatch.case)
     plans = [shrink_sizes(sizes, unit, batch) for unit in _UNITS]
     for index, plan in enumerate(plans):
         if not plan or plan in plans[:index]:
             continue
         with contextlib.suppress(EarlyVerdict):
-            problem = Problem(resize(code, plan), context.options, context.device.torch)
-            recipe, settings = problem.describe().construct, context.reference.settings
-            reference = Reference(problem, recipe, context.device, settings)
-            yield plan, dataclasses.replace(context, problem=problem, reference=reference)
+            yield plan, resize_reference(context, plan)
 
 
 def _find_batch(sizes: dict[str, Size], case: Case) -> str | None:
@@ -116,12 +115,8 @@ def _call_kernel(
     """Repeats the failed check at the smaller sizes. Returns None unless its values are wrong."""
     kind, seed, shape = original.case.kind, original.case.seed, _choose_shape(small)
     small.reference.run_and_observe(small.problem.draw(seed, shape))  # finds what it changes
-    arguments = small.problem.describe().construct.init_inputs
-    recipe = dataclasses.replace(small.weights.recipe, init_inputs=arguments)
-    weights = Weights(small.reference, small.candidate, recipe)
-    weights.match_as(small.weights)
-    weights.perturb_constant_weights(kind == "parameters")
-    small = dataclasses.replace(small, weights=weights)
+    small = resize_kernel(small)
+    small.weights.perturb_constant_weights(kind == "parameters")
     if (case := small.draw_input_kind(kind, seed, shape)) is None:
         return None
     expected = small.reference.run(case)

@@ -12,6 +12,7 @@ from pathlib import PurePath
 from kernelproof_sandbox.build.toolchain import find_cuda
 from kernelproof_sandbox.common.findings import Code
 from kernelproof_sandbox.common.report import EarlyVerdict, Report
+from kernelproof_sandbox.common.sizes import describe_sizes
 from kernelproof_sandbox.common.source_map import source_line
 from kernelproof_sandbox.common.submission import KERNEL_FILE
 from kernelproof_sandbox.worker.context import Context
@@ -89,8 +90,12 @@ def sanitize(
         message = "The probes left no time for compute-sanitizer. `run_sanitizer` runs it."
         report.add(Code.NO_SANITIZER.finding(message))
         return
-    kernels = report.kernel_names
-    commands = {name: sanitizer.build_command(program, name, kernels) for name in checkers}
+    assert report.suspect is not None
+    kernels, sizes = report.kernel_names, report.suspect.sizes
+    # A bad access may show only at the problem's own sizes, so memcheck keeps them.
+    smaller = dataclasses.replace(report.suspect, sizes=report.racecheck_sizes or sizes)
+    calls = dict.fromkeys(checkers, smaller) | {"memcheck": report.suspect}
+    commands = {c: (sanitizer.build_command(program, c, kernels), calls[c]) for c in checkers}
 
     def locate(kernel: str, file: str, line: int) -> int | None:
         if context.builds.other_languages and PurePath(file).name == KERNEL_FILE:
@@ -102,7 +107,7 @@ def sanitize(
         assert gpu is not None
         context.progress("running", "Running compute-sanitizer")
         context.stopwatch.begin("diagnosis")
-        logs = replay_under_tools(context, gpu, report, commands, sanitizer.ENVIRONMENT, timeout_s)
+        logs = replay_under_tools(context, gpu, commands, sanitizer.ENVIRONMENT, timeout_s)
     found = {name: sanitizer.parse_findings(log, kernels, locate) for name, log in logs.items()}
     if failed := [c for c, log in logs.items() if not (found[c] or sanitizer.has_run(log))]:
         message = f"compute-sanitizer's {' and '.join(failed)} did not finish; see the log."
@@ -111,8 +116,7 @@ def sanitize(
     others = [finding for checker in checkers[1:] for finding in found[checker]]
     if report.verdict == "correct":
         others = [dataclasses.replace(finding, severity="warning") for finding in others]
-    sizes = report.suspect.sizes if report.suspect else {}
-    report.add_causes([*found["memcheck"], *others] if sizes else others, sizes)
+    report.add_causes([*found["memcheck"], *others] if sizes else others, smaller.sizes)
     # At the problem's own sizes a bad access decides the verdict, as under the emulator.
     if found["memcheck"] and not sizes:
         EarlyVerdict(*found["memcheck"]).write_to_report(report)
@@ -129,14 +133,14 @@ def _choose_timeout_s(context: Context) -> float | None:
 
 def _collect_ncu_counters(context: Context, gpu: Gpu, report: Report) -> None:
     """Adds Nsight Compute's counters to the profile, or a note on why there are none."""
-    assert report.profile is not None
+    assert report.profile is not None and report.suspect is not None
     cause = "is not installed"
     if program := find_tool("ncu"):
         context.progress("running", "Running Nsight Compute")
         chosen = counters.choose_launches(report.profile, report.benchmark)
-        commands = {"ncu": counters.build_command(program, chosen)}
+        commands = {"ncu": (counters.build_command(program, chosen), report.suspect)}
         timeout_s = context.setup.options.timeout_s
-        log = replay_under_tools(context, gpu, report, commands, {}, timeout_s, alone=True)["ncu"]
+        log = replay_under_tools(context, gpu, commands, {}, timeout_s, alone=True)["ncu"]
         if measured := counters.read_counters(log):
             launches = counters.attach_counters(report.profile.launches, measured)
             report.profile = dataclasses.replace(report.profile, launches=launches)
@@ -155,6 +159,8 @@ def _report_sanitizer_coverage(context: Context, report: Report) -> None:
     elif not report.has(Code.NO_SANITIZER, Code.RACE, Code.BAD_BARRIER):
         tool = "compute-sanitizer" if context.gpus else "The emulator"
         message = f"{tool} found no bad access, shared-memory race or bad barrier."
+        if sizes := describe_sizes(report.racecheck_sizes):
+            message += f" The problem is large, so the last two were looked for at {sizes}."
         if not (context.gpus or context.builds.has_cuda):
             message = "No access was out of bounds on the CPU."
         report.add(Code.SANITIZER_CLEAN.finding(message))

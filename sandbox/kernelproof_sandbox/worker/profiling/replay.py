@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from kernelproof_sandbox.common.channel import Channel, ChannelClosed
-from kernelproof_sandbox.common.report import Report
+from kernelproof_sandbox.common.setups import Replay
 from kernelproof_sandbox.isolation.forkserver import wait_for
 from kernelproof_sandbox.worker.context import MESSAGE_TIMEOUT_S, Context
 from kernelproof_sandbox.worker.gpu.gpus import Gpu
@@ -34,27 +34,27 @@ class _Tool:
 def replay_under_tools(
     context: Context,
     gpu: Gpu,
-    report: Report,
-    commands: dict[str, list[str]],
+    commands: dict[str, tuple[list[str], Replay]],
     environment: dict[str, str],
     timeout_s: float,
     alone: bool = False,
 ) -> dict[str, str]:
-    """Replays the report's suspect call under each command, and returns their logs by name.
+    """Replays a call under each command, and returns their logs by name.
 
     A log is empty if the replay failed or timed out. With `alone`, other trials stop meanwhile.
     """
     options = dataclasses.replace(context.setup.options, timeout_s=timeout_s)
-    setup = dataclasses.replace(
-        context.setup, options=options, replay=report.suspect, host_exchange=True
-    )
-    replays = [dataclasses.replace(context, setup=setup, logs={}) for _ in commands]
+    setup = dataclasses.replace(context.setup, options=options, host_exchange=True)
+    replays = [
+        dataclasses.replace(context, setup=dataclasses.replace(setup, replay=call), logs={})
+        for _, call in commands.values()
+    ]
     with contextlib.ExitStack() as stack:
         # A tool needs a new interpreter, which takes seconds to import torch.
         with _leave_gpu_to_others(context, alone):
             tools = [
                 stack.enter_context(_start_tool(replay, gpu, command, environment))
-                for replay, command in zip(replays, commands.values(), strict=True)
+                for replay, (command, _) in zip(replays, commands.values(), strict=True)
             ]
             deadline = time.monotonic() + _IMPORT_TIMEOUT_S
             for tool in tools:

@@ -1,0 +1,97 @@
+"""Tests at which sizes run_sanitizer looks for races in a large problem."""
+
+import pytest
+
+from kernelproof_sandbox.worker import verdict
+from kernelproof_sandbox.worker.profiling import nvidia_tools
+from tests.sandbox.worker.profiling.kernels import MATMUL, matmul_kernel
+
+PROBLEM = """
+import torch
+
+rows, width = {}, {}
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x + 1
+
+def get_inputs():
+    return [torch.rand(rows, width)]
+
+def get_init_inputs():
+    return []
+"""
+KERNEL = """
+import os
+import torch
+from torch.utils.cpp_extension import load_inline
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        if x.numel() < 2e7:
+            {}
+        return x + 1
+"""
+RACE = """========= Error: Race reported between Write access at add+0x10
+=========     and Read access at add+0x20
+========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)
+"""
+CLEAN = "========= ERROR SUMMARY: 0 errors"
+
+
+@pytest.fixture
+def sanitize(run_trial, monkeypatch):
+    """Runs a trial on the CPU, and returns its result and the sizes that each checker is given."""
+
+    def sanitize(kernel, problem, racecheck_log=CLEAN):
+        given = {}
+
+        def replay(_context, _gpu, commands, *_):
+            given.update({name: call.sizes for name, (_, call) in commands.items()})
+            return dict.fromkeys(commands, CLEAN) | {"racecheck": racecheck_log}
+
+        def run_tools(context, _gpu, report):
+            report.kernel_names = ["add"]
+            return nvidia_tools.run_nvidia_tools(context, "a GPU", report)
+
+        monkeypatch.setattr(nvidia_tools, "replay_under_tools", replay)
+        monkeypatch.setattr(nvidia_tools, "find_tool", str)
+        monkeypatch.setattr(verdict, "run_nvidia_tools", run_tools)
+        options = {"device": "cpu", "require_custom_kernel": False, "num_checks": 1}
+        result = run_trial(kernel, problem, "run_sanitizer", **options)
+        assert result.verdict == "correct", result.summary
+        assert (given["memcheck"], given["synccheck"]) == ({}, given["racecheck"])
+        return result, given["racecheck"]
+
+    return sanitize
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize(
+    ("shape", "at_small_batch", "sizes"),
+    [
+        ((2048, 1000), "pass", {}),
+        ((2048, 10_000), "pass", {"rows": 128}),
+        ((2, 10_000_000), "pass", {"rows": 2, "width": 1664}),
+        ((2048, 10_000), "assert len(x) % 256 == 0", {"rows": 1024, "width": 2832}),
+        ((2048, 10_000), "return x", {}),
+        ((2048, 10_000), "os._exit(1)", {}),
+        ((2048, 10_000), "load_inline('other', '#error')", {}),
+    ],
+    ids=["small", "smaller batch", "no batch to cut", "whole tiles", "wrong", "crash", "build"],
+)
+def test_sizes_are_smaller_only_if_the_kernel_is_right_there(
+    sanitize, shape, at_small_batch, sizes
+):
+    assert sanitize(KERNEL.format(at_small_batch), PROBLEM.format(*shape))[1] == sizes
+
+
+def test_a_race_names_the_sizes_at_which_it_was_found(sanitize):
+    result, _ = sanitize(KERNEL.format("pass"), PROBLEM.format(2048, 10_000), RACE)
+    assert "At rows = 128: " in next(f.message for f in result.findings if f.code == "race")
+
+
+@pytest.mark.gpu
+def test_the_sanitizer_finishes_on_a_large_problem(run_trial):
+    result = run_trial(matmul_kernel("tiled"), MATMUL.format(size=4096), "run_sanitizer")
+    assert "were looked for at" in result.summary, f"{result.summary}\n{result.log}"
