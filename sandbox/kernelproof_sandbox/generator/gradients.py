@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from kernelproof_sandbox.generator.source import Unsupported
+
 _META, _GPU = torch.device("meta"), torch.device("cuda:0")
 
 
@@ -25,7 +27,9 @@ def trace_gradients(
         inputs = [x.detach().requires_grad_() if wants else _copy(x) for x, wants in pairs]
         with torch.enable_grad():
             results = zip(call(*inputs), given[len(wanted) :], strict=True)
-            outputs, grads = zip(*(pair for pair in results if pair[0].requires_grad), strict=True)
+            if not (differentiable := [pair for pair in results if pair[0].requires_grad]):
+                raise Unsupported("`backward` is set, but no output has a gradient")
+            outputs, grads = zip(*differentiable, strict=True)
             leaves = list(itertools.compress(inputs, wanted))
             found = iter(torch.autograd.grad(outputs, leaves, grads, allow_unused=True))
         return [next(found) if wants else None for wants in wanted]

@@ -11,7 +11,7 @@ from kernelproof_sandbox.common import serialization
 from kernelproof_sandbox.common.setups import JudgeSetup
 from kernelproof_sandbox.generator.inductor import codegen, wrapper
 from kernelproof_sandbox.generator.kernel_file import write_kernel
-from kernelproof_sandbox.generator.library.program import write_program
+from kernelproof_sandbox.generator.library.program import write_plain_program, write_program
 from kernelproof_sandbox.generator.source import Unsupported
 from kernelproof_sandbox.generator.tracing import Program, Reference, Trace
 from kernelproof_sandbox.harness import fake_cuda
@@ -38,7 +38,10 @@ def generate(payload: dict[str, Any]) -> dict[str, Any]:
 
     @cache
     def make_backward() -> Program:
-        return _use_inductor(reference.trace(backward=True), {}, "backward")
+        try:
+            return _use_inductor(reference.trace(backward=True), {}, "backward")
+        except codegen.NothingToCompute:  # as in the backward pass of a sum
+            return write_plain_program(reference.trace(backward=True))
 
     def write(origin: Origin, make: Callable[[], Program]) -> Generated:
         try:

@@ -88,6 +88,34 @@ def test_the_gradient_of_a_loss_is_the_only_tensor_as_large_as_its_logits(genera
     assert result.verdict == "correct", result.summary
 
 
+@pytest.mark.extra
+def test_a_backward_pass_that_only_hands_on_gradients_needs_no_kernel(generate, judge):
+    reference = problem("x, y: return x + y", f"[{X}, {X}]")
+    kernel = generate(reference, "cuda", backward=True)["inductor"]
+    result = judge(kernel, reference, "cuda", backward=True)
+    assert result.verdict == "correct", result.summary
+
+
+def test_a_backward_pass_without_gradients_is_named_as_the_cause(generate):
+    kernel = generate(problem("x: return x > 0", f"[{X}]"), "cuda", backward=True)["inductor"]
+    assert "no output has a gradient" in kernel.description
+
+
+@pytest.mark.parametrize(
+    ("step", "stays"),
+    [
+        ("F.dropout(x + y, 0.1, False).to(x.device).to(x.dtype)", False),
+        ("F.dropout(x + y, 0.1, True)", True),
+        ("(x + y).to(x.dtype, copy=True).relu_()", True),
+    ],
+)
+def test_steps_that_do_nothing_are_left_out_of_a_library_kernel(generate, step, stays):
+    reference = problem(f"x, y: return F.layer_norm({step}, x.shape[-1:])", f"[{X}, {X}]")
+    code = generate(reference, "cuda", mode="train")["library"].kernel_code
+    assert ("aten.dropout" in code or "aten.to" in code) == stays
+    assert ("aten.add" in code) == stays
+
+
 def test_an_operator_that_only_resembles_one_of_the_library_is_not_replaced(generate):
     reference = problem("x: return x * torch.rsqrt(x.abs().mean(-1, keepdim=True))", f"[{X}]")
     assert generate(reference, "cpu")["library"].kernel_code is None

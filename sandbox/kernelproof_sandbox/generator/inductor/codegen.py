@@ -30,6 +30,10 @@ _SETTINGS = {
 }
 
 
+class NothingToCompute(Unsupported):
+    """The graph only hands on its inputs."""
+
+
 class _Generated(BaseException):
     """Carries the source out of Inductor, past its handlers of exceptions."""
 
@@ -93,7 +97,7 @@ def generate_source(trace: Trace, settings: dict[str, Any]) -> str:
             compile_fx(trace.module, [each.value for each in trace.inputs])
     except _Generated as generated:
         return str(generated.args[0])
-    raise Unsupported("the reference computes nothing")
+    raise NothingToCompute("the reference computes nothing")
 
 
 def _hide_attention(module: fx.GraphModule) -> None:

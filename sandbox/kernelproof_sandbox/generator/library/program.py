@@ -29,6 +29,9 @@ _HIDDEN_WRITERS = ("batch_norm", "instance_norm")
 def write_program(trace: Trace, on_gpu: bool) -> Program:
     """Returns the graph with each region that a kernel computes replaced by a call of it."""
     graph, used = trace.module.graph, set()
+    for node in filter(_returns_its_input, list(graph.nodes)):
+        node.replace_all_uses_with(node.all_input_nodes[0])
+        graph.erase_node(node)
     order = {each: place for place, each in enumerate(graph.nodes)}
     for node in reversed(list(graph.nodes)):
         if node in order and (match := find_match(node, order)):
@@ -52,6 +55,28 @@ def write_program(trace: Trace, on_gpu: bool) -> Program:
         {name: values for name, values in _CONSTANTS.items() if f"{name} = " in kernels},
         needs_strides=False,
     )
+
+
+def write_plain_program(trace: Trace) -> Program:
+    """Returns the graph as PyTorch calls, with no kernel."""
+    return Program(trace, "", "", list(_write_statements(trace, "")), needs_strides=False)
+
+
+def _returns_its_input(node: fx.Node) -> bool:
+    """Whether a node is a dropout that is off, or a cast to the tensor's own type and device.
+
+    Such a call would take the host's time, and keep the operators around it from being one kernel.
+    """
+    if (name := name_of(node)) not in ("dropout", "to") or node.op != "call_function":
+        return False
+    schema = node.target._schema  # type: ignore[union-attr]
+    given = dict(zip((each.name for each in schema.arguments), node.args, strict=False))
+    given |= node.kwargs
+    if name == "dropout":
+        return not (given["train"] and given["p"])
+    before, after = node.all_input_nodes[0].meta["val"], node.meta["val"]
+    is_same = (before.dtype, before.device) == (after.dtype, after.device)
+    return is_same and not given.get("copy") and given.get("memory_format") is None
 
 
 def _replace(graph: fx.Graph, match: Match, order: dict[fx.Node, int]) -> None:
