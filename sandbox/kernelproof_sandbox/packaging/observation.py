@@ -129,6 +129,8 @@ def _describe_call(
         return describe_tensor(tensor) | {"written": id(tensor) in written}
 
     def describe_output(tensor: Tensor) -> Node:
+        if not tensor.numel():  # it has no address by which to tell whether it is an input
+            raise Refusal("The reference returns an empty tensor.")
         for index, each in enumerate(inputs):
             if _locate(each) == _locate(tensor):
                 return {"kind": "input", "index": index}
@@ -149,8 +151,8 @@ def _locate(tensor: Tensor) -> object:
 
 
 def describe_tensor(tensor: Tensor) -> Node:
-    if tensor.layout != torch.strided or not tensor.numel():
-        raise Refusal("The reference takes or returns a sparse or an empty tensor.")
+    if tensor.layout != torch.strided:
+        raise Refusal("The reference takes or returns a sparse tensor.")
     dtype = str(tensor.dtype).removeprefix("torch.")
     return {
         "kind": "tensor",

@@ -348,6 +348,22 @@ def test_running_statistics_are_updated_in_the_module(make_package):
     assert count(model.binding) == (2, 1)
 
 
+def test_an_input_may_be_empty_but_a_result_may_not(make_package):
+    problem = """
+        class Model(nn.Module):
+            def forward(self, cache, x):
+                return torch.cat([cache, x])
+        def get_inputs(n=8):
+            return [torch.randn(0, 3), torch.randn(n, 3)]
+    """
+    model, x = make_package(problem, n=(1, 9)).ModelNew(), torch.randn(5, 3)
+    assert_close(model(torch.empty(0, 3), x), x)
+    assert len(model(x, x)) == 10
+    assert count(model.binding) == (1, 1)
+    with pytest.raises(Refusal, match="returns an empty tensor"):
+        make_package(problem.replace("[cache, x]", "[cache]"))
+
+
 def test_shapes_that_depend_on_values_are_refused(make_package):
     problem = """
         class Model(nn.Module):
