@@ -19,7 +19,7 @@ from kernelproof.agent.confirmation import Outcome
 from kernelproof.agent.endpoint import ModelChoice
 from kernelproof.agent.kernels import describe_result
 from kernelproof.agent.search import search_run
-from kernelproof.client import Backend
+from kernelproof.client import Backend, Options
 from kernelproof.client.sources import read_problem, read_source
 from kernelproof.core.devices import lacks_gpu
 from kernelproof.local import cancel_on_error
@@ -116,6 +116,11 @@ class ModelOptimizer:
         if lacks_gpu(self.backend.workers(), self._options):
             raise invalid_request("The model was analyzed on a GPU, but no worker has one.")
 
+    def _choose_options(self, name: str) -> Options:
+        """Returns the options with which the kernels of a hot spot are judged."""
+        spot = next(each for each in self._report.profile.hot_spots if each.name == name)
+        return replace(self._options, backward=self._options.backward and spot.needs_gradients)
+
     def _open_page(self) -> None:
         """The service keeps the page's content in the transcript of a run without trials."""
         progress, name = self._report.progress, f"whole model {self._report.profile.model}"[:200]
@@ -174,13 +179,10 @@ class ModelOptimizer:
 
     def _search(self, path: Path, work: Work, budget: Budget, show: Show) -> Outcome:
         problem = read_problem(path / records.REFERENCE_FILE, self.model.settings.max_code_bytes)
-        run = self._find_run(work.run_id)
-        if not run or (run.reference_code, run.options) != (
-            problem["reference_code"],
-            self._options,
-        ):
+        run, options = self._find_run(work.run_id), self._choose_options(path.name)
+        if not run or (run.reference_code, run.options) != (problem["reference_code"], options):
             name = f"{self._report.profile.model}: {path.name}"[:200]
-            work.run_id = self.backend.create_run(**problem, options=self._options, name=name).id
+            work.run_id = self.backend.create_run(**problem, options=options, name=name).id
             work.added_digest = None
             self._save()
         tell = _prefix(path.name, self.tell)
@@ -240,7 +242,7 @@ class ModelOptimizer:
                 name=f"{path.name}_kernel",
                 folder=draft,
                 files=outcome.files,
-                options=self._options,
+                options=self._choose_options(path.name),
                 ranges=read_declared_ranges(problem["reference_code"]) or {},
                 show=show,
             )

@@ -77,6 +77,7 @@ class HotSpot(_Record):
     shapes: list[Shapes] = Field(min_length=1)  # the most costly first
     size_ranges: dict[str, tuple[int, int]]
     in_library: bool
+    needs_gradients: bool = True  # with `backward`, a frozen part or a mask needs none
     time_ms: Milliseconds
     limit_ms: float
     share: float

@@ -108,6 +108,14 @@ def test_code_that_does_more_when_traced_is_left_alone():
     assert "Outer" in analysis.skipped[0].what and not torch.compiler.is_compiling()
 
 
+def test_a_frozen_part_needs_no_gradients():
+    model = nn.Sequential(
+        nn.Linear(4, 4).requires_grad_(False), nn.ReLU(), nn.Linear(4, 5), nn.Tanh()
+    )
+    spots = by_name(kernelproof.analyze(model, torch.randn(6, 4), backward=True))
+    assert (spots["relu"].needs_gradients, spots["tanh"].needs_gradients) == (False, True)
+
+
 def test_the_model_is_left_as_it_was_also_by_a_backward_pass():
     model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Tanh())
     x, before = torch.randn(6, 4), {k: v.clone() for k, v in model.state_dict().items()}

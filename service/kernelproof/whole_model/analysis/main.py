@@ -157,6 +157,7 @@ def _summarize(name: str, group: Group, whole_ms: float) -> HotSpot:
         shapes=[[*map(list, each)] for each in shapes],
         size_ranges=group.size_ranges,
         in_library=site.in_library,
+        needs_gradients=any(site.needs_gradients for site in group.sites),
         time_ms=spent,
         limit_ms=limit,
         share=spent / whole_ms,

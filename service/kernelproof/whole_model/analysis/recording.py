@@ -56,6 +56,7 @@ class Site:
     output_dtypes: tuple[torch.dtype, ...]
     values: list[Values]
     observations: dict[object, Observation] = field(default_factory=dict)
+    needs_gradients: bool = False
 
 
 class Recorder:
@@ -171,7 +172,9 @@ class Recorder:
                 values = _read_inputs(function, inputs)
                 site = Site(pattern, *names, in_library, dtypes, output_dtypes, values)
                 self.sites[site_key] = site
-            seen = self.sites[site_key].observations.setdefault(
+            site = self.sites[site_key]
+            site.needs_gradients |= any(tensor.requires_grad for tensor in tensors_in(result))
+            seen = site.observations.setdefault(
                 (shapes, strides, *self._sizes.items()), Observation(shapes, strides, self._sizes)
             )
             if not self._probing:
