@@ -15,8 +15,9 @@ import torch
 
 from kernelproof.whole_model.agreement import Agreement
 from kernelproof.whole_model.applying import Applied, Kernel, load_kernel
+from kernelproof.whole_model.building import build_packages
 from kernelproof.whole_model.graphs.tracing import MAX_GRAPHS, check_not_traced, replace_forward
-from kernelproof.whole_model.records import Gated, Profile, Result, digest_package
+from kernelproof.whole_model.records import PACKAGE_FOLDER, Gated, Profile, Result, digest_package
 from kernelproof.whole_model.structure import check_structure
 from kernelproof.whole_model.timing import Variant, is_faster, time_in_rounds
 from kernelproof.whole_model.workload import Workload
@@ -34,6 +35,7 @@ def gate_folder(workload: Workload, folder: Path, with_compile: bool) -> Result:
         if digest := digest_package(folder, spot.name):
             loaders[spot.name] = partial(load_kernel, folder, spot)
             found[spot.name] = Gated(digest=digest)
+    build_packages([folder / name / PACKAGE_FOLDER for name in loaders])
     with workload.keeping_state():
         return _Gate(workload, loaders, found, profile.untraced).run(with_compile)
 
