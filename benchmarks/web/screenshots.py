@@ -1,6 +1,6 @@
 """Takes screenshots of the web view's pages, filled from any database.
 
-    python -m benchmarks.web.screenshots sample.db FOLDER [--readme docs/web.png]
+    python -m benchmarks.web.screenshots sample.db FOLDER [--readme docs/model.png]
 
 Each page is taken light, dark and narrow. It needs Playwright, and Chromium on PATH. It serves a
 copy of the database, so the trials may come from another host.
@@ -74,6 +74,9 @@ def choose_pages(api: httpx.Client) -> dict[str, str]:
         for trial in api.get(f"/v1/trials?{kind}&limit=1").json()["items"]:
             paths[f"trial-{kind.partition('=')[2].removeprefix('run_')}"] = f"/trials/{trial['id']}"
     if runs := api.get("/v1/runs").json()["items"]:
+        models = (f"/models/{run['id']}" for run in runs if not run["trial_count"])
+        if model := next((path for path in models if api.get(path).is_success), None):
+            paths["model"] = model
         run = max(runs, key=lambda each: each["trial_count"])
         paths["run"] = f"/runs/{run['id']}"
         if run["problem"]:
@@ -106,7 +109,9 @@ def main() -> None:
     parser.add_argument("db", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", default=[], help="names of pages, or of looks")
-    parser.add_argument("--readme", type=Path, help="also write the README's picture here")
+    parser.add_argument(
+        "--readme", type=Path, help="also write the top of a model's page, or else a run's"
+    )
     arguments = parser.parse_args()
     with serve_copy(arguments.db) as url, httpx.Client(base_url=url) as api, chromium() as browser:
         paths = choose_pages(api)
@@ -118,7 +123,9 @@ def main() -> None:
                     )
         if arguments.readme:
             page = open_page(browser, "light", 1280, 860)
-            take_screenshots(page, url + paths["run"], arguments.readme, whole=False)
+            take_screenshots(
+                page, url + paths.get("model", paths["run"]), arguments.readme, whole=False
+            )
 
 
 if __name__ == "__main__":
