@@ -66,7 +66,8 @@ class _Gate:
             variants["applied"] = partial(_enable, applied, self._kept)
         with torch._dynamo.config.patch(recompile_limit=MAX_GRAPHS):
             variants |= self._compile(applied) if with_compile else {}
-            times = time_in_rounds(self._workload, variants)
+            gains = [("applied", "eager")] if self._kept else []
+            times = time_in_rounds(self._workload, variants, gains)
         if self._kept and not is_faster(times["applied"], times["eager"]):
             self._reject_all("With all kernels together, the model is not faster beyond noise")
         medians = {name: statistics.median(each) for name, each in times.items()}
@@ -130,7 +131,7 @@ class _Gate:
         if not (names := self._kept):
             return
         variants = {out: partial(_enable, applied, {*names} - {out}) for out in ["", *names]}
-        times = time_in_rounds(self._workload, variants)
+        times = time_in_rounds(self._workload, variants, [("", name) for name in names])
         for name in names:
             gated, pairs = self._found[name], zip(times[name], times[""], strict=True)
             gated.saved_ms = statistics.median(without - with_it for without, with_it in pairs)

@@ -17,8 +17,10 @@ _BATCH_MS = 2.0
 _MAX_BATCH = 100
 _BATCHES = 5
 _WARM_UP_RUNS = 2
-_MIN_ROUNDS, _MAX_ROUNDS, _ROUNDS_S = 20, 100, 15.0
-_FALSE_GAIN_RATE = 0.01
+_MIN_ROUNDS = 20  # of each series
+_SERIES = ((100, 15.0), (300, 60.0))  # each ends after so many rounds or seconds
+_FALSE_GAIN_RATE = 0.01 / len(_SERIES)  # since a gain may be accepted after either
+_LEAST_PROMISE = 0.4  # a lead that luck gives more often than this is not worth another series
 
 
 def time_ms(function: Callable[[], object], device: torch.device, calls: int = 1) -> float:
@@ -43,29 +45,45 @@ def time_workload_ms(workload: Workload) -> float:
     return sum(time_ms(workload.prepare(call), device) for call in workload.calls)
 
 
-def time_in_rounds(workload: Workload, variants: Mapping[str, Variant]) -> dict[str, list[float]]:
-    """Times each variant once a round, in a random order, so that drift affects all alike."""
+def time_in_rounds(
+    workload: Workload, variants: Mapping[str, Variant], gains: Sequence[tuple[str, str]] = ()
+) -> dict[str, list[float]]:
+    """Times each variant once a round, in a random order, so that drift affects all alike.
+
+    `gains` pairs a variant with one that it should beat. If one of them is ahead, but not beyond
+    noise, a second and longer series of rounds follows.
+    """
     for variant in variants.values():
         with variant():
             for _ in range(_WARM_UP_RUNS):
                 workload.run()
     gc.collect()  # tracing leaves much garbage
     times: dict[str, list[float]] = {name: [] for name in variants}
-    deadline, order = time.monotonic() + _ROUNDS_S, random.Random(0)
-    for done in range(_MAX_ROUNDS):
-        if done >= _MIN_ROUNDS and time.monotonic() > deadline:
+    order = random.Random(0)
+    for most_rounds, seconds in _SERIES:
+        deadline = time.monotonic() + seconds
+        for done in range(most_rounds):
+            if done >= _MIN_ROUNDS and time.monotonic() > deadline:
+                break
+            for name in order.sample([*variants], len(variants)):
+                with variants[name]():
+                    times[name].append(time_workload_ms(workload))
+        chances = (_find_chance(times[name], times[baseline]) for name, baseline in gains)
+        if not any(_FALSE_GAIN_RATE < chance < _LEAST_PROMISE for chance in chances):
             break
-        for name in order.sample([*variants], len(variants)):
-            with variants[name]():
-                times[name].append(time_workload_ms(workload))
     return times
 
 
 def is_faster(times: Sequence[float], baseline: Sequence[float]) -> bool:
     """Whether `times` wins more rounds against `baseline` than noise explains, by a sign test."""
+    return _find_chance(times, baseline) <= _FALSE_GAIN_RATE
+
+
+def _find_chance(times: Sequence[float], baseline: Sequence[float]) -> float:
+    """Returns how likely it is to win at least as many rounds by luck."""
     wins = sum(new < old for new, old in zip(times, baseline, strict=True))
-    chance = sum(math.comb(len(times), k) for k in range(wins, len(times) + 1)) / 2 ** len(times)
-    return bool(chance <= _FALSE_GAIN_RATE)
+    ways = sum(math.comb(len(times), k) for k in range(wins, len(times) + 1))
+    return ways / (1 << len(times))
 
 
 def _wait_for(device: torch.device) -> None:

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -31,7 +32,7 @@ def gate(folder, monkeypatch):
 
     monkeypatch.setattr(timing, "time", clock)
     monkeypatch.setattr(timing, "time_workload_ms", time_workload_ms)
-    monkeypatch.setattr(timing, "_MAX_ROUNDS", 20)
+    monkeypatch.setattr(timing, "_SERIES", [(20, 15), (20, 60)])
     workload = Workload(make_model(), [Call((draw_ids(),))])
     return lambda: gate_folder(workload, folder, with_compile=False)
 
@@ -109,6 +110,24 @@ def test_gradients_are_compared():
     assert agreement.find_difference() is None
     model.blocks[0].up.weight.register_hook(lambda gradient: gradient * 1.01)
     assert "blocks.0.up.weight" in agreement.find_difference()
+
+
+@pytest.mark.parametrize(
+    ("gain_ms", "kept", "rounds"), [(0, (0, 3), 250), (0.4, (90, 100), 400), (3, (100, 100), 100)]
+)
+def test_a_small_lead_gets_more_rounds(monkeypatch, gain_ms, kept, rounds):
+    """With a noise of 1 ms, 100 rounds would show a gain of 0.4 ms less than half of the time."""
+    noise, now = random.Random(0), SimpleNamespace(gain_ms=0, run=lambda: None)
+    monkeypatch.setattr(timing, "time_workload_ms", lambda _: noise.gauss(10 - now.gain_ms, 1))
+    monkeypatch.setattr(timing.gc, "collect", lambda: None)
+
+    def gain(ms):
+        return lambda: nullcontext(setattr(now, "gain_ms", ms))
+
+    variants = {"old": gain(0), "new": gain(gain_ms)}
+    runs = [timing.time_in_rounds(now, variants, [("new", "old")]) for _ in range(100)]
+    assert kept[0] <= sum(timing.is_faster(each["new"], each["old"]) for each in runs) <= kept[1]
+    assert sum(len(each["new"]) for each in runs) <= 100 * rounds
 
 
 def test_noise_is_rarely_taken_for_a_gain():
