@@ -163,11 +163,13 @@ def test_the_search_alone_speeds_a_model_up_and_resumes(cli, tmp_path):
     done = cli(*OPTIMIZE, "--max-variants", 0)
     assert done.exit_code == 0, done.output
     assert "the search (" in done.stdout and "torch.compile with the kernels" in done.stdout
-    (name,), first = Result.read(folder).kept, Result.read(folder)
+    first = Result.read(folder)  # so long a chain is divided into several hot spots
     again = cli(*OPTIMIZE, "--max-variants", 0, "--no-compare-compile")
     assert again.exit_code == 0 and "Checking the package" not in again.stderr
-    assert Result.read(folder).kernels[name].digest == first.kernels[name].digest
-    assert Progress.read(folder).work[name].origin in ("library", "inductor")
+    second = Result.read(folder)
+    for name in second.kept:
+        assert second.kernels[name].digest == first.kernels[name].digest
+        assert Progress.read(folder).work[name].origin in ("library", "inductor")
 
     moved = shutil.copytree(folder, tmp_path / "moved")
     model = load((tmp_path / "model.py").read_text())["Model"]()
@@ -178,7 +180,8 @@ def test_the_search_alone_speeds_a_model_up_and_resumes(cli, tmp_path):
             torch.testing.assert_close(model(x), expected)
             compiled = torch.compile(model, backend=applied.backend, fullgraph=True)
             torch.testing.assert_close(compiled(x), expected)
-    assert applied.kernels[name].calls == 2
+    calls = {name: kernel.calls for name, kernel in applied.kernels.items()}
+    assert calls == {name: 2 * second.kernels[name].calls for name in second.kept}
 
 
 @pytest.mark.slow

@@ -1,9 +1,12 @@
 """Tests at which sizes run_sanitizer looks for races in a large problem."""
 
+import dataclasses
+
 import pytest
 
 from kernelproof_sandbox.worker import verdict
 from kernelproof_sandbox.worker.profiling import nvidia_tools
+from kernelproof_sandbox.worker.profiling.replay import replay_under_tools
 from tests.sandbox.worker.profiling.kernels import MATMUL, matmul_kernel
 
 PROBLEM = """
@@ -89,6 +92,24 @@ def test_sizes_are_smaller_only_if_the_kernel_is_right_there(
 def test_a_race_names_the_sizes_at_which_it_was_found(sanitize):
     result, _ = sanitize(KERNEL.format("pass"), PROBLEM.format(2048, 10_000), RACE)
     assert "At rows = 128: " in next(f.message for f in result.findings if f.code == "race")
+
+
+@pytest.mark.extra
+def test_each_tool_sees_the_call_at_its_own_sizes(run_trial, monkeypatch):
+    """`env` stands in for a tool. It writes no log, so the kernel's output is kept instead."""
+    logs = {}
+
+    def run_tools(context, gpu, report):
+        small = dataclasses.replace(report.suspect, sizes={"rows": 2})
+        commands = {"own": (["env"], report.suspect), "small": (["env"], small)}
+        replay_under_tools(context, gpu, commands, {}, 60)
+        logs.update(context.logs)
+        return report
+
+    monkeypatch.setattr(verdict, "run_nvidia_tools", run_tools)
+    kernel = KERNEL.format("print('rows:', len(x), flush=True)")
+    run_trial(kernel, PROBLEM.format(8, 5), device="cpu", require_custom_kernel=False)
+    assert "rows: 8" in logs["own"] and "rows: 2" in logs["small"]
 
 
 @pytest.mark.gpu
