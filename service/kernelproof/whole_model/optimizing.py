@@ -116,9 +116,8 @@ class ModelOptimizer:
         if lacks_gpu(self.backend.workers(), self._options):
             raise invalid_request("The model was analyzed on a GPU, but no worker has one.")
 
-    def _choose_options(self, name: str) -> Options:
+    def _choose_options(self, spot: HotSpot) -> Options:
         """Returns the options with which the kernels of a hot spot are judged."""
-        spot = next(each for each in self._report.profile.hot_spots if each.name == name)
         return replace(self._options, backward=self._options.backward and spot.needs_gradients)
 
     def _open_page(self) -> None:
@@ -163,23 +162,24 @@ class ModelOptimizer:
             elif has_work:
                 with self._saving:
                     works[spot.name] = work
-                outcome = self._search(path, work, budget, _prefix(spot.name, show))
+                outcome = self._search(spot, work, budget, _prefix(spot.name, show))
             done.append(work)
             return outcome
 
-        def package(name: str, outcome: Outcome, show: Show) -> None:
-            self._package(self.folder / name, works[name], outcome, _prefix(name, show))
+        def package(spot: HotSpot, outcome: Outcome, show: Show) -> None:
+            self._package(spot, works[spot.name], outcome, _prefix(spot.name, show))
             self._save()
 
         at_once = 1 if self.language_model else AT_ONCE[profile.device]
         searches = [partial(search, spot) for spot in profile.hot_spots]
         outcomes = zip(profile.hot_spots, run_tasks(searches, at_once, self.show), strict=True)
-        packagings = [partial(package, spot.name, outcome) for spot, outcome in outcomes if outcome]
+        packagings = [partial(package, spot, outcome) for spot, outcome in outcomes if outcome]
         run_tasks(packagings, AT_ONCE[profile.device], self.show)
 
-    def _search(self, path: Path, work: Work, budget: Budget, show: Show) -> Outcome:
+    def _search(self, spot: HotSpot, work: Work, budget: Budget, show: Show) -> Outcome:
+        path = self.folder / spot.name
         problem = read_problem(path / records.REFERENCE_FILE, self.model.settings.max_code_bytes)
-        run, options = self._find_run(work.run_id), self._choose_options(path.name)
+        run, options = self._find_run(work.run_id), self._choose_options(spot)
         if not run or (run.reference_code, run.options) != (problem["reference_code"], options):
             name = f"{self._report.profile.model}: {path.name}"[:200]
             work.run_id = self.backend.create_run(**problem, options=options, name=name).id
@@ -223,11 +223,12 @@ class ModelOptimizer:
                 records.digest(code) if trial.verdict and not trial.retryable else None
             )
 
-    def _package(self, path: Path, work: Work, outcome: Outcome, show: Show) -> None:
+    def _package(self, spot: HotSpot, work: Work, outcome: Outcome, show: Show) -> None:
         """Packages the winner, unless that was tried. An earlier package stays if it fails."""
         if outcome.kernel_code is None or outcome.winner is None:
             work.note = outcome.message
             return
+        path = self.folder / spot.name
         problem = read_problem(path / records.REFERENCE_FILE, self.model.settings.max_code_bytes)
         tried = records.digest(problem["reference_code"], outcome.kernel_code, outcome.files)
         package, draft = path / records.PACKAGE_FOLDER, path / _DRAFT_FOLDER
@@ -242,7 +243,7 @@ class ModelOptimizer:
                 name=f"{path.name}_kernel",
                 folder=draft,
                 files=outcome.files,
-                options=self._choose_options(path.name),
+                options=self._choose_options(spot),
                 ranges=read_declared_ranges(problem["reference_code"]) or {},
                 show=show,
             )

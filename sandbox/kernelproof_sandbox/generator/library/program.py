@@ -11,7 +11,7 @@ from torch import fx
 from kernelproof_sandbox.common.definitions import copy_definitions
 from kernelproof_sandbox.generator.cpp import copy_cpp_definitions, write_extension
 from kernelproof_sandbox.generator.library.matching import Match, find_match
-from kernelproof_sandbox.generator.library.regions import is_mutation, name_of
+from kernelproof_sandbox.generator.library.regions import is_mutation, name_arguments, name_of
 from kernelproof_sandbox.generator.source import Code, Unsupported, to_source
 from kernelproof_sandbox.generator.tracing import Program, Trace
 from kernelproof_sandbox.protocol import Constant
@@ -67,11 +67,8 @@ def _returns_its_input(node: fx.Node) -> bool:
 
     Such a call would take the host's time, and keep the operators around it from being one kernel.
     """
-    if (name := name_of(node)) not in ("dropout", "to") or node.op != "call_function":
+    if (name := name_of(node)) not in ("dropout", "to") or not (given := name_arguments(node)):
         return False
-    schema = node.target._schema  # type: ignore[union-attr]
-    given = dict(zip((each.name for each in schema.arguments), node.args, strict=False))
-    given |= node.kwargs
     if name == "dropout":
         return not (given["train"] and given["p"])
     before, after = node.all_input_nodes[0].meta["val"], node.meta["val"]

@@ -56,6 +56,12 @@ def name_of(node: fx.Node) -> str:
     return getattr(node.target, "__name__", "").partition(".")[0]
 
 
+def name_arguments(node: fx.Node) -> dict[str, Any] | None:
+    """Returns a call's arguments by name, with the defaults, or None if PyTorch cannot tell."""
+    named = node.normalized_arguments(node.graph.owning_module, None, None, True)  # type: ignore[arg-type]
+    return named.kwargs if named else None
+
+
 def is_mutation(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
@@ -100,9 +106,9 @@ def _works_on_rows(node: fx.Node) -> bool:
         floats = before.is_floating_point() and after.is_floating_point()
         return bool(floats and before.device == after.device)
     if name in _ALONG_A_ROW:
-        named = node.normalized_arguments(node.graph.owning_module, None, None, True)  # type: ignore[arg-type]
+        named = name_arguments(node)
         rank = pytree.tree_leaves(node.meta["val"])[0].dim()
-        return named is not None and named.kwargs["dim"] % rank == rank - 1
+        return named is not None and named["dim"] % rank == rank - 1
     return name in _VIEWS | _ON_ROWS or torch.Tag.pointwise in getattr(target, "tags", ())
 
 
