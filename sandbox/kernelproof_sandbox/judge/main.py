@@ -34,7 +34,7 @@ from kernelproof_sandbox.judge.models.observations import Observations
 from kernelproof_sandbox.judge.models.problem import Problem
 from kernelproof_sandbox.judge.models.reference import Reference
 from kernelproof_sandbox.judge.models.remote import Candidate
-from kernelproof_sandbox.judge.models.steps import begin_step
+from kernelproof_sandbox.judge.models.steps import Steps
 from kernelproof_sandbox.judge.models.weights import Weights
 from kernelproof_sandbox.judge.numerics.tolerances import Tolerances, is_half
 from kernelproof_sandbox.judge.timing.baseline import start_baseline_early
@@ -73,10 +73,11 @@ def judge(worker: Channel, candidate: Channel, baseline: Channel | None = None) 
         if device.on_gpu:
             warm_up(device, setup.reference_code, FOR_JUDGING)
         worker.send({"ready": True})
-        begin_step(worker, "weights")
+        steps = Steps(worker, device)
+        steps.begin("weights")
         # SIGALRM ends this process
         signal.setitimer(signal.ITIMER_REAL, setup.own_time_s)
-        context = _prepare(setup, device, worker, candidate, report)
+        context = _prepare(setup, device, worker, steps, candidate, report)
         if setup.replay:
             replay_call(context, setup.replay)
         else:
@@ -94,7 +95,12 @@ def judge(worker: Channel, candidate: Channel, baseline: Channel | None = None) 
 
 
 def _prepare(
-    setup: JudgeSetup, device: Device, worker: Channel, channel: Channel, report: Report
+    setup: JudgeSetup,
+    device: Device,
+    worker: Channel,
+    steps: Steps,
+    channel: Channel,
+    report: Report,
 ) -> JudgeContext:
     """Constructs both models.
 
@@ -138,6 +144,7 @@ def _prepare(
     return JudgeContext(
         setup,
         worker,
+        steps,
         report,
         device,
         problem,
@@ -167,7 +174,7 @@ def _load(candidate: Candidate, request: Load, report: Report) -> None:
 def _decide(context: JudgeContext, baseline: Channel | None) -> None:
     """Runs the checks, and then the timing. Raises `EarlyVerdict` unless the kernel is correct."""
     if mismatch := run_checks(context):
-        context.begin_step("diagnosis")
+        context.steps.begin("diagnosis")
         raise diagnose(context, mismatch)
     if context.observations.loses_updates:
         raise EarlyVerdict(*context.observations.races)

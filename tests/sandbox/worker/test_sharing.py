@@ -85,6 +85,32 @@ def tick():
     assert first[0][0] < second[-1][0] and second[0][0] < first[-1][0]
 
 
+def test_a_check_of_many_calls_lets_another_trial_be_timed(sharing, monkeypatch):
+    checking, begin = threading.Event(), Stopwatch.begin
+
+    def record(stopwatch, step):
+        if step == "checks":
+            checking.set()
+        begin(stopwatch, step)
+
+    monkeypatch.setattr(Stopwatch, "begin", record)
+    # Its one check compares distributions, in a hundred calls or more.
+    slow = kernel("time.sleep(0.5)\nreturn x + 1 - torch.rand_like(x)", top=TOP)
+    options = dataclasses.replace(OPTIONS, num_checks=1, timeout_s=600)
+    job = Job("run_benchmark", slow, problem("return x + torch.rand_like(x)"), options)
+    cancel = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(sharing.run, job, lambda *_: None, cancel)
+        try:
+            assert checking.wait(60)
+            second = benchmark(sharing, kernel(), timing_s=0.05)
+            assert not first.done()
+        finally:
+            cancel.set()
+    assert second.verdict == "correct"
+    assert second.times.queue_s < 25  # the check takes twice as long
+
+
 def test_a_crash_beside_others_is_confirmed_alone_and_a_wrong_answer_is_not(sharing):
     def count_runs(forward):
         said = []

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import time
 from collections.abc import Callable, Iterator
 
 import torch
@@ -101,6 +100,7 @@ class _Assessment:
             for comparison in self._allow_more(as_timed):
                 if comparison.passed:
                     break
+                context.steps.offer_device()
         return comparison
 
     def _allow_more(self, as_timed: Rerun | None) -> Iterator[Comparison]:
@@ -162,7 +162,11 @@ class _Assessment:
             yield
         if all(domain.fixed for domain in case.domains):
             return
-        start, last_count, missed = time.monotonic(), _USUAL_JITTERS, allowance.comparison.wrong
+        start, last_count, missed = (
+            context.steps.read_clock(),
+            _USUAL_JITTERS,
+            allowance.comparison.wrong,
+        )
         for count in itertools.count(1):
             seed_everything(case.seed + count, context.device.torch)
             jittered = case.with_tensors(list(map(jitter, case.inputs.tensors, case.domains)))
@@ -176,7 +180,7 @@ class _Assessment:
             if now.wrong < wrong_before:
                 last_count = max(last_count, _PATIENCE * count)
             budget_s = _NEARLY_SETTLED_BUDGET_S if now.wrong < missed / 10 else _JITTER_BUDGET_S
-            may_go_on = count < last_count and time.monotonic() - start < budget_s
+            may_go_on = count < last_count and context.steps.read_clock() - start < budget_s
             if count >= _MIN_JITTERS and not (is_promising and may_go_on):
                 return
 

@@ -5,7 +5,6 @@ run. And a kernel that is wrong only in a call that tunes passes them if it was 
 """
 
 import dataclasses
-import time
 from collections import defaultdict
 
 from kernelproof_sandbox.common.findings import Code
@@ -68,7 +67,7 @@ class TuningChecks:
             return None
         context.weights.perturb_constant_weights(False)
         budget_s = _SHARE_OF_TIME[context.setup.backend] * context.candidate.time_left_s
-        self._deadline = time.monotonic() + budget_s
+        self._deadline = context.steps.read_clock() + budget_s
         ordinary_launches = len(context.observations.launches)
         for index in shapes:
             case = context.draw(context.seed("tuning", index), context.problem.shapes[index])
@@ -104,7 +103,8 @@ class TuningChecks:
 
     def _call(self, calls: TunedCalls, tuning: Tuning) -> TunedCall:
         """Makes one call if there is time. A fault in it is reported with the configuration."""
-        context, start = self._context, time.monotonic()
+        context = self._context
+        start = context.steps.read_clock()
         if start + self._call_s > self._deadline:
             raise _NoTimeLeft
         lost_updates = context.observations.loses_updates
@@ -121,7 +121,7 @@ class TuningChecks:
                 raise
             cause = describe_wrong_config(forced, "The kernel fails with")
             raise EarlyVerdict(cause, *early.findings) from early
-        self._call_s = time.monotonic() - start
+        self._call_s = context.steps.read_clock() - start
         if call.mismatch:
             context.report.checks.append(call.check)
         return call

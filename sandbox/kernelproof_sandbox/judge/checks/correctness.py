@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -55,8 +54,8 @@ def run_checks(context: JudgeContext) -> Mismatch | None:
     warnings, tuning = CheckWarnings(context), TuningChecks(context)
     first: Mismatch | None = None
     for done, planned in enumerate(plan):
-        context.begin_step("checks")
-        start = time.monotonic()
+        context.steps.begin("checks")
+        start = context.steps.read_clock()
         if first is None:
             shape_index = context.problem.shapes.index(planned.shape)
             context.report.suspect = Replay(planned.kind, planned.seed, shape_index)
@@ -67,7 +66,7 @@ def run_checks(context: JudgeContext) -> Mismatch | None:
                 raise
             break
         first = first or mismatch
-        if first and not _is_worth_continuing(context, first, time.monotonic() - start):
+        if first and not _is_worth_continuing(context, first, context.steps.read_clock() - start):
             break
     warnings.finish()
     if first:
@@ -139,7 +138,7 @@ def _try_other_matchings(
 
     If it never is, the guess that came closest is kept, so that the diagnosis finds the other bugs.
     """
-    weights, deadline = context.weights, time.monotonic() + _MATCHING_BUDGET_S
+    weights, deadline = context.weights, context.steps.read_clock() + _MATCHING_BUDGET_S
     best, best_matching = first, weights.matching
     least_error = _CLEARLY_WORSE * (first.check.avg_diff or math.inf)
     for matching in weights.list_other_matchings():
@@ -149,7 +148,7 @@ def _try_other_matchings(
             return outcome
         if matching.guessed and (error := outcome.check.avg_diff or math.inf) < least_error:
             best, best_matching, least_error = outcome, matching, error / _CLEARLY_WORSE
-        if matching.guessed and time.monotonic() > deadline:
+        if matching.guessed and context.steps.read_clock() > deadline:
             break
     weights.use(best_matching)
     return best

@@ -6,7 +6,6 @@ differences of some statistics, which `sign_test.py` tests at a known rate of fa
 
 import math
 import statistics
-import time
 from collections import defaultdict
 
 import torch
@@ -116,10 +115,11 @@ class DistributionTest:
 
     def run(self) -> Finding | None:
         """Returns how the distributions differ, or None. Raises `no_verdict` if time runs out."""
-        context, start = self._context, time.monotonic()
+        context = self._context
+        start = context.steps.read_clock()
         is_first = OWN_DRAWS not in context.allowances
         first_outputs, is_constant = None, True
-        while not self._has_enough(is_first, time.monotonic() - start):
+        while not self._has_enough(is_first, context.steps.read_clock() - start):
             actual = self._sampler.call_kernel("kernel", self._pairs)
             self._add_pair(actual, self._sampler.call_reference("reference", self._pairs))
             first_outputs = first_outputs or actual

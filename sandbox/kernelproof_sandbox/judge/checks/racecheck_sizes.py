@@ -39,7 +39,7 @@ def choose_racecheck_sizes(context: JudgeContext) -> dict[str, int]:
         for sizes in _list_plans(context, case, least):
             if least <= _MOST_ELEMENTS or context.candidate.is_dead:
                 break
-            context.begin_step("checks")
+            context.steps.begin("checks")
             with contextlib.suppress(EarlyVerdict):
                 small = resize_reference(context, sizes)
                 case, expected, count = _run_reference(small)

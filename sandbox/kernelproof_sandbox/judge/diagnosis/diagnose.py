@@ -50,9 +50,9 @@ def diagnose(context: JudgeContext, mismatch: Mismatch) -> EarlyVerdict:
     is_misread = any(finding.code == Code.DIFFERENT_STEP for finding in findings)
     if context.report.is_large and not (context.reference.draws_random or is_misread):
         with context.candidate.ignore_failures(get_overrun_s(context)), skip_on_failure():
-            context.begin_step("diagnosis")
+            context.steps.begin("diagnosis")
             if small := find_small_case(context, mismatch, comparison):
-                context.begin_step("diagnosis")
+                context.steps.begin("diagnosis")
                 ruled_out = max(ruled_out, _explain_small_case(small, findings), key=len)
     if ruled_out and not _has_cause(findings):
         findings.append(Code.RULED_OUT.finding(f"Ruled out: {', '.join(ruled_out)}."))

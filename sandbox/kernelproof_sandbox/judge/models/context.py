@@ -8,7 +8,7 @@ from kernelproof_sandbox.common.channel import Channel
 from kernelproof_sandbox.common.messages import CallResponse, Probe
 from kernelproof_sandbox.common.report import Report
 from kernelproof_sandbox.common.seeds import derive_seed
-from kernelproof_sandbox.common.setups import JudgeSetup, Step
+from kernelproof_sandbox.common.setups import JudgeSetup
 from kernelproof_sandbox.harness.model.runner import Device
 from kernelproof_sandbox.harness.model.values import Outputs
 from kernelproof_sandbox.harness.transfer.exchange import bytes_needed, spec_of
@@ -16,7 +16,7 @@ from kernelproof_sandbox.judge.models.observations import Observations
 from kernelproof_sandbox.judge.models.problem import Case, Problem, Shape
 from kernelproof_sandbox.judge.models.reference import Reference
 from kernelproof_sandbox.judge.models.remote import Candidate
-from kernelproof_sandbox.judge.models.steps import begin_step
+from kernelproof_sandbox.judge.models.steps import Steps
 from kernelproof_sandbox.judge.models.weights import Weights
 from kernelproof_sandbox.judge.numerics.input_kinds import vary
 from kernelproof_sandbox.judge.numerics.tolerances import Tolerances
@@ -29,6 +29,7 @@ class JudgeContext:
 
     setup: JudgeSetup
     worker: Channel
+    steps: Steps
     report: Report
     device: Device
     problem: Problem
@@ -44,11 +45,6 @@ class JudgeContext:
     @property
     def options(self) -> Options:
         return self.setup.options
-
-    def begin_step(self, step: Step) -> float:
-        """Lets other trials use the device if they are waiting. Returns how long they took."""
-        self.device.wait()
-        return begin_step(self.worker, step)
 
     def seed(self, *purpose: object) -> int:
         return derive_seed(self.options.seed or 0, *purpose)
@@ -76,6 +72,7 @@ class JudgeContext:
 
         Its outputs are copied at once, so that it cannot change them later.
         """
+        self.steps.offer_device()
         answered = self.candidate.call(
             [case.inputs], bytes_needed_for(expected), probe, share_of_time
         )

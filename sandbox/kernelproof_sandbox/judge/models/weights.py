@@ -172,9 +172,10 @@ class Weights:
         Only those in the `state_dict` count. Others may be scratch space, or a table that is filled
         on demand, which a kernel can do without.
         """
-        if not rules_of(self.recipe.options).checks_memory:
+        state = self._reference.runner.state
+        if not (state.names and rules_of(self.recipe.options).checks_memory):
             return []
-        state, persistent = self._reference.runner.state, self._reference.model.state_dict()
+        persistent = self._reference.model.state_dict()
         in_kernel = {
             w.name: w.shape for w in self._kernel_weights if w.kind == "buffer" and w.final
         }

@@ -77,7 +77,7 @@ def _is_gpu_bound(reference: Reference) -> bool:
 
 def _load_baseline(context: JudgeContext, channel: Channel) -> JudgeContext:
     """Loads the baseline in its own process, and checks it once."""
-    context.begin_step("start")
+    context.steps.begin("start")
     context.worker.send({"start": "baseline"})
     context.weights.perturb_constant_weights(False)
     setup = dataclasses.replace(

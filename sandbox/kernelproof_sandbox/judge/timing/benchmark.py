@@ -85,16 +85,22 @@ def _time_shapes(
     """Returns each shape's waits and GPU times, once the outputs that were kept are verified."""
     shapes, verifier = context.problem.timed_shapes, Verifier(context, sides.tf32)
     gpu_times: list[Measurement | None] = [None] * len(shapes)
+    warm = (Rounds(context, sides, verifier, shape, "caller_wait").warm_up() for shape in shapes)
+    # The first shape warms up before the trial needs the device alone. The others do so in turn,
+    # since each holds its inputs in memory.
+    first = next(warm)
     take_device(context)
     with _pin_to_one_cpu(context, sides), contextlib.suppress(NoTrace):
-        waits = [Rounds(context, sides, verifier, s, "caller_wait").time_waits() for s in shapes]
+        waits = [first.time_waits()]
+        del first
+        waits += map(Rounds.time_waits, warm)
         # Trace only afterwards: once the profiler is attached, it slows every later launch.
         if context.device.on_gpu:
             gpu_times = [
                 Rounds(context, sides, verifier, shape, "gpu_time").time_gpu(wait)
                 for shape, wait in zip(shapes, waits, strict=True)
             ]
-    context.begin_step("checks")  # which other trials may run beside
+    context.steps.begin("checks")  # which other trials may run beside
     verifier.verify_pending()
     return waits, gpu_times
 

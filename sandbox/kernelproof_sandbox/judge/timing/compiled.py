@@ -23,7 +23,7 @@ def compile_reference(context: JudgeContext, tf32: Tf32) -> Callable[..., Any]:
     Those calls have the device alone, since Inductor times its kernels' configurations in them.
     """
     reference = context.reference
-    context.begin_step("build")  # this step holds no turn on the device
+    context.steps.begin("build")  # this step holds no turn on the device
     os.environ.pop("TORCHDYNAMO_DISABLE", None)
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # within the limit on processes
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(_inductor_folder())
@@ -58,7 +58,7 @@ def _leave_device_while_compiling(context: JudgeContext) -> Iterator[None]:
     def leave(_: object) -> None:
         nonlocal has_left
         has_left = True
-        context.begin_step("build")
+        context.steps.begin("build")
 
     def come_back(_: object = None) -> None:
         nonlocal has_left

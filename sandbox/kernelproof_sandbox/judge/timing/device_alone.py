@@ -16,7 +16,7 @@ def take_device(context: JudgeContext) -> float:
 
     A stopped process's kernel runs on, so the GPU is also tested for work that was left behind.
     """
-    waited_s = context.begin_step("timing")
+    waited_s = context.steps.begin("timing")
     if waited_s and context.device.on_gpu and _is_busy(context.device):
         message = "Another process had work on the GPU during the timing; times may be off."
         context.report.add(Code.CONTENDED_GPU.finding(message))

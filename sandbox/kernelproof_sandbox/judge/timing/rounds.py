@@ -15,7 +15,7 @@ from kernelproof_sandbox.judge.timing.gpu_state import GpuState
 from kernelproof_sandbox.judge.timing.inputs import TimedInputs
 from kernelproof_sandbox.judge.timing.sides import KernelSide, ReferenceSide, Turn
 from kernelproof_sandbox.judge.timing.statistics import Round
-from kernelproof_sandbox.judge.timing.stopping import MIN_ROUNDS, Stopping
+from kernelproof_sandbox.judge.timing.stopping import CLEAR_ROUNDS, MIN_ROUNDS, Stopping
 from kernelproof_sandbox.judge.timing.verification import Verifier
 from kernelproof_sandbox.protocol import Measure
 
@@ -25,7 +25,9 @@ _MAX_ROUNDS = 400
 _FAR_SLOWER, _FAR_SLOWER_MS = 10, 20.0
 _BETWEEN_BREAKS_S = 1.0  # how often other trials are offered a shared device
 _MAX_CALLS, _ROUND_MS, _ROUND_BYTES = 16, 12.0, 2 << 30
+_BRIEF_GPU_CALLS = 8  # a round's most, where GPU time is only reported beside the wait
 _ALWAYS_VERIFIED_ROUNDS, _LATER_VERIFIED_SHARE = 20, 0.25
+_RANDOM_VERIFIED = 8  # in each round, until a random kernel's outputs are enough for a test
 _MESSAGING_S = 0.003  # a generous allowance for one request and its answer
 _CLOCK_CHECK_GRACE_S = 2.0  # how long a busy host gets to show that the clocks agree
 # The GPU is held this many times as long as a side takes to queue its launches, which the profiler
@@ -80,9 +82,16 @@ class Rounds:
         shapes = len(context.problem.timed_shapes)
         self._reserved_time_s = context.candidate.time_left_s * (1 - 0.5 / shapes)
 
+    def warm_up(self) -> "Rounds":
+        """Does the work that only first calls have. Other trials may use the device meanwhile."""
+        first = self._time_round(1, counts=False)  # plans, lazy builds, compilation
+        if self._context.device.on_gpu and self._calls_per_round(max(_medians([first]))) > 1:
+            self._time_round(2, counts=False)  # with `Device.warm_up_launches`
+        self._unaccounted_s.clear()
+        return self
+
     def time_waits(self) -> Measurement:
-        """Measures the time from each call until the device is idle."""
-        self._time_round(1, counts=False)  # first-call work: plans, lazy builds, compilation
+        """Measures the time from each call until the device is idle. Call `warm_up` first."""
         single = self._time_round(1, counts=True)
         if (calls := self._calls_per_round(max(*single.kernel_ms, *single.reference_ms))) > 1:
             self._measured = Measurement()
@@ -109,7 +118,8 @@ class Rounds:
         call_ms = max(_medians(waits.kept + waits.throttled)) + max(self._holds_ms)
         if call_ms < _MOST_HOLD_MS:  # the profiler's start would show in a short call
             self._time_round(1, counts=False)
-        self._repeat(self._calls_per_round(call_ms))
+        calls = self._calls_per_round(call_ms)
+        self._repeat(calls if self._is_primary else min(calls, _BRIEF_GPU_CALLS))
         return self._measured
 
     def _repeat(self, calls: int) -> None:
@@ -151,9 +161,10 @@ class Rounds:
         return max(1, int(min(_MAX_CALLS, _ROUND_MS / max(call_ms, 1e-3), by_memory)))
 
     def _time_round(self, calls: int, counts: bool) -> Round:
-        """Times both sides, in a random order, on the same new inputs. Verifies one output."""
+        """Times both sides, in a random order, on the same new inputs. Verifies some outputs."""
         cases = [self._inputs.next() for _ in range(calls)]
-        inputs, chosen = [case.inputs for case in cases], self._secret.randrange(calls)
+        inputs = [case.inputs for case in cases]
+        chosen = self._secret.sample(range(calls), min(calls, self._count_to_verify(counts)))
         sides = (self._sides.kernel, self._sides.baseline)
         # The side that goes first is a little faster, so each does once in every two rounds.
         self._firsts = self._firsts or self._secret.sample((0, 1), 2)
@@ -163,9 +174,8 @@ class Rounds:
             for index in (first, 1 - first)
         }
         kernel, baseline, throttled = turns[0], turns[1], self._sides.gpu.is_throttled()
-        early = len(self._measured.host) < _ALWAYS_VERIFIED_ROUNDS or self._verifier.needs_more
-        if early or self._secret.random() < _LATER_VERIFIED_SHARE:
-            self._verifier.add(cases[chosen], kernel.chosen_outputs or {})
+        for index, outputs in zip(chosen, kernel.chosen_outputs, strict=True):
+            self._verifier.add(cases[index], outputs)
         cold = (calls + 2) // 4  # a process that has just woken is slow at first
         ours, theirs = kernel.response.results[cold:], baseline.response.results[cold:]
         if not any(self._holds_ms):
@@ -183,6 +193,17 @@ class Rounds:
             record.traces += [kernel.response.spans] * bool(kernel.response.spans)
         return measured
 
+    def _count_to_verify(self, counts: bool) -> int:
+        """Returns how many of the next round's outputs to verify, if it has that many calls."""
+        rounds = len(self._measured.host)
+        if counts and self._is_primary and self._verifier.needs_more:
+            return _RANDOM_VERIFIED
+        if counts and self._is_primary and rounds < CLEAR_ROUNDS:
+            return 2
+        return int(
+            rounds < _ALWAYS_VERIFIED_ROUNDS or self._secret.random() < _LATER_VERIFIED_SHARE
+        )
+
     def _compare_clocks(self, kernel: Turn, baseline: Turn) -> None:
         """Records how much of the kernel's turn neither its times nor the harness account for."""
         kernel_s, baseline_s = (
@@ -197,7 +218,7 @@ class Rounds:
 
         Noise only adds time, so the round with the least is the best evidence.
         """
-        return min(self._unaccounted_s[2:], default=0)
+        return min(self._unaccounted_s[1:], default=0)
 
 
 def _medians(rounds: list[Round]) -> tuple[float, float]:

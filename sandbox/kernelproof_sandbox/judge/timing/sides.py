@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernelproof_sandbox.common.messages import CallResponse, Tf32
 from kernelproof_sandbox.common.report import EarlyVerdict, baseline_verdict
@@ -22,7 +22,7 @@ class Turn:
     response: CallResponse
     total_s: float  # by the judge's clock, with the harness's own work
     transfer_s: float = 0
-    chosen_outputs: Outputs | None = None
+    chosen_outputs: list[Outputs] = field(default_factory=list)
 
 
 class KernelSide:
@@ -35,11 +35,11 @@ class KernelSide:
         self._context, self._role = context, role
 
     def take_turn(
-        self, inputs: list[Inputs], output_bytes: int, hold_ms: float, chosen: int
+        self, inputs: list[Inputs], output_bytes: int, hold_ms: float, chosen: list[int]
     ) -> Turn:
         with self._running():
             answered = self._context.candidate.call(inputs, output_bytes, None, hold_ms=hold_ms)
-            outputs = self._context.copy_outputs(answered.outputs[chosen])
+            outputs = [self._context.copy_outputs(answered.outputs[index]) for index in chosen]
         return Turn(answered.called, answered.roundtrip_s, answered.transfer_s, outputs)
 
     def pin(self, cpu: int | None) -> None:
@@ -74,7 +74,9 @@ class ReferenceSide:
         is_compiled = context.options.baseline == "compile"
         self._forward = compile_reference(context, tf32) if is_compiled else context.reference.model
 
-    def take_turn(self, inputs: list[Inputs], output_bytes: int, hold_ms: float, _: int) -> Turn:
+    def take_turn(
+        self, inputs: list[Inputs], output_bytes: int, hold_ms: float, chosen: list[int]
+    ) -> Turn:
         device, reference = self._context.device, self._context.reference
         slots = Slots.plan(inputs, output_bytes)
         exchange = Exchange.private(slots.total_bytes, device.torch)

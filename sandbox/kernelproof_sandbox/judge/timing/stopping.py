@@ -10,9 +10,9 @@ _SETTLED, _PRECISE = 0.01, 0.05
 _CLOSE_RATIO = 1.1
 _LEAST_S, _NOISY_S, _MOST_S = 0.25, 1.0, 3.0
 _BRIEF_S, _BRIEF_ROUNDS, _BRIEF_NOISE = 0.3, 4, 0.02
-# Minimum rounds before stopping early. One output is verified per round, so single-call rounds
-# verify every output and need fewer.
-_CLEAR_ROUNDS, _CLEAR_SINGLE_CALLS = 10, 4
+# Minimum rounds before stopping early. Two outputs are verified in each of these, so that a kernel
+# that skips its work in most calls is caught. Fewer suffice if every output is verified.
+CLEAR_ROUNDS, _CLEAR_SINGLE_CALLS = 6, 4
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Stopping:
         if count + discarded >= MIN_ROUNDS and elapsed_s > (self.asked_s or _MOST_S):
             return True
         may_be_clear = (
-            count >= (_CLEAR_SINGLE_CALLS if self.calls_per_round == 1 else _CLEAR_ROUNDS)
+            count >= (_CLEAR_SINGLE_CALLS if self.calls_per_round == 1 else CLEAR_ROUNDS)
             and elapsed_s > _LEAST_S
             and not self.asked_s
             and _margin_over_close(rough_speedup(kept)) > 0

@@ -13,7 +13,7 @@ from kernelproof_sandbox.judge.models.problem import Case
 from kernelproof_sandbox.judge.numerics.compare import find_form_mismatch
 from kernelproof_sandbox.protocol import Check
 
-_MOST_PENDING_BYTES = 1 << 30
+_HOST_PENDING_BYTES, _GPU_PENDING_SHARE = 1 << 30, 1 / 32
 
 
 @dataclass
@@ -30,6 +30,8 @@ class Verifier:
         self._context, self._tf32 = context, tf32
         self._pending: list[tuple[_Series, Case, Outputs]] = []
         self._pending_bytes = 0
+        on_gpu = _GPU_PENDING_SHARE * context.setup.device.total_memory * context.device.on_gpu
+        self._most_pending_bytes = max(_HOST_PENDING_BYTES, on_gpu)
 
     def begin_series(self, output_bytes: int) -> None:
         self._series = _Series(output_bytes, TimedDistributionTest(self._context))
@@ -49,12 +51,13 @@ class Verifier:
         self._series.count += 1
         self._pending.append((self._series, case, actual))
         self._pending_bytes += byte_count([*case.inputs.tensors, *actual.values()])
-        if self._pending_bytes > _MOST_PENDING_BYTES:
+        if self._pending_bytes > self._most_pending_bytes:
             self.verify_pending()
 
     def verify_pending(self) -> None:
         """Raises `EarlyVerdict` if the outputs of a call that was kept are wrong."""
         while self._pending:
+            self._context.steps.offer_device()
             self._verify(*self._pending.pop(0))
         self._pending_bytes = 0
 

@@ -77,7 +77,7 @@ def test_rounds_that_are_all_throttled_end_too():
     assert [Stopping(5).is_due([], 10, seconds) for seconds in (1, 6)] == [False, True]
 
 
-@pytest.mark.parametrize(("calls", "fewest"), [(1, 4), (2, 10)])
+@pytest.mark.parametrize(("calls", "fewest"), [(1, 4), (2, 6)])
 def test_few_rounds_suffice_only_if_every_output_is_checked(calls, fewest):
     rounds = [Round([100.0 + n % 3], [1.0]) for n in range(20)]
     assert next(n for n in range(20) if Stopping(calls).is_due(rounds[:n], 0, n / 5)) == fewest
