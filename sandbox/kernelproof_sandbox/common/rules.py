@@ -35,6 +35,8 @@ class RuleSet:
     """Reads `[[], {name: value}]` from `get_init_inputs()` as keyword arguments."""
     varies_inputs: bool = True
     """Also checks on signed, rescaled and regional inputs, and on other weights."""
+    compares_checked_types: bool = True
+    """Requires the reference's type also of an output that the problem's checker decides."""
     checker: str = "check_outputs"
     """The problem's function that replaces the comparison, in preference to `check_outputs`."""
 
@@ -57,7 +59,7 @@ RULE_SETS = {
     "kernelgym": RuleSet(half_tolerance=True, constructs_with_grad=False, unpacks_init_inputs=True),
     "sol_execbench": replace(_SUITE, checker="check_sol_execbench"),
     "flashinfer": replace(_SUITE, checker="check_flashinfer"),
-    "gpu_mode": _SUITE,
+    "gpu_mode": replace(_SUITE, checks_without_tf32=False, compares_checked_types=False),
 }
 
 

@@ -8,7 +8,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from kernelproof_sandbox.isolation.policy import Limits
 
-_TRIALS_PER_GPU = 6
+_TRIALS_PER_GPU = 10
 
 
 class WorkerSettings(BaseSettings):

@@ -18,12 +18,20 @@ class DriverError(Exception):
     pass
 
 
+class OutOfMemory(DriverError):
+    pass
+
+
 def create(size: int) -> tuple[torch.Tensor, int]:
     """Allocates `size` bytes. Returns them as a tensor, and the descriptor that shares them."""
     properties = driver.CUmemAllocationProp()
     properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.requestedHandleTypes, properties.location.type = _AS_DESCRIPTOR, _ON_DEVICE
-    handle = _call(driver.cuMemCreate, size, properties, 0)
+    try:
+        handle = _call(driver.cuMemCreate, size, properties, 0)
+    except OutOfMemory:
+        torch.cuda.empty_cache()
+        handle = _call(driver.cuMemCreate, size, properties, 0)
     try:
         descriptor = _call(driver.cuMemExportToShareableHandle, handle, _AS_DESCRIPTOR, 0)
         return _map(handle, size), descriptor
@@ -68,5 +76,8 @@ def _call(function: Any, *arguments: Any) -> Any:
     """Calls a function of the driver, and returns its first result after the status."""
     status, *results = function(*arguments)
     if status:
-        raise DriverError(f"{function.__name__} failed with {status.name}")
+        is_full = status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+        raise (OutOfMemory if is_full else DriverError)(
+            f"{function.__name__} failed with {status.name}"
+        )
     return results[0] if results else None

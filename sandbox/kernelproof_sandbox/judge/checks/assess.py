@@ -10,6 +10,7 @@ import torch
 from kernelproof_sandbox.common.findings import Code
 from kernelproof_sandbox.common.messages import Probe
 from kernelproof_sandbox.common.report import EarlyVerdict, verdict_for
+from kernelproof_sandbox.common.rules import rules_of
 from kernelproof_sandbox.harness.model.torch_flags import seed_everything
 from kernelproof_sandbox.harness.model.values import Outputs
 from kernelproof_sandbox.judge.checks.distribution import OWN_DRAWS, DistributionTest, Sampler
@@ -49,7 +50,10 @@ def compare_call(
     TF32, if the kernel ran under TF32 too.
     """
     assessment = _Assessment(context, case, actual, expected)
-    outcome = find_form_mismatch(actual, expected) or assessment.run(probe or Probe(), as_timed)
+    is_strict = rules_of(context.options).compares_checked_types
+    any_type = [] if is_strict else list_checked_paths(context, expected)
+    form = find_form_mismatch(actual, expected, any_type)
+    outcome = form or assessment.run(probe or Probe(), as_timed)
     label = (case.seed, case.kind, case.shape_label)
     if isinstance(outcome, Finding):
         return Mismatch(case, actual, expected, outcome), Check(False, None, None, *label)

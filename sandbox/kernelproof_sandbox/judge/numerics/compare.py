@@ -2,7 +2,7 @@
 
 import cmath
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -114,8 +114,13 @@ def compare(
     )
 
 
-def find_form_mismatch(actual: Outputs, expected: Outputs) -> Finding | None:
-    """Returns a finding if the outputs differ in structure, shape or type."""
+def find_form_mismatch(
+    actual: Outputs, expected: Outputs, any_type: Collection[str] = ()
+) -> Finding | None:
+    """Returns a finding if the outputs differ in structure, shape or type.
+
+    The paths in `any_type` may differ in type.
+    """
     if actual.keys() != expected.keys():
         got, wanted = (", ".join(list(paths)[:8]) or "no tensor" for paths in (actual, expected))
         message = f"The kernel returns {got[:200]}, but the reference returns {wanted}."
@@ -124,7 +129,7 @@ def find_form_mismatch(actual: Outputs, expected: Outputs) -> Finding | None:
         if actual[path].shape != tensor.shape:
             shapes = f"{list(actual[path].shape)}, but the reference's has {list(tensor.shape)}"
             return Code.WRONG_SHAPE.finding(f"The kernel's {path} has shape {shapes}.")
-        if actual[path].dtype != tensor.dtype:
+        if actual[path].dtype != tensor.dtype and path not in any_type:
             types = f"{actual[path].dtype}, but the reference's is {tensor.dtype}"
             return Code.WRONG_DTYPE.finding(f"The kernel's {path} is {types}.")
     return None

@@ -32,14 +32,26 @@ class Turns:
         self.had_neighbours = False
 
     def begin_start(self, gpu: gpus.Gpu | None) -> None:
-        """Waits until there is room for the trial's processes to start, and takes a shared turn."""
-        starts = leases.lease([f"{self._device}.start"], self._cancel, _STARTS_AT_ONCE)
-        self._start.enter_context(starts)
-        while gpu and _is_full(gpu) and self._presence.sees_others():
-            if self._cancel.wait(_POLL_S):
-                raise Cancelled
-        self.take(alone=False)
+        """Takes a shared turn, and waits until there is room for the trial's processes to start.
+
+        The turn comes first, so that all new trials start in the same break between timings.
+        """
+        while True:
+            self.take(alone=False)
+            starts = leases.lease([f"{self._device}.start"], self._cancel, _STARTS_AT_ONCE)
+            self._start.enter_context(starts)
+            if not self._lacks_memory(gpu):
+                break
+            self.end_start()
+            self.end_turn()
+            while self._lacks_memory(gpu):
+                if self._cancel.wait(_POLL_S):
+                    raise Cancelled
+        self._since = time.monotonic()
         self._presence.show()
+
+    def _lacks_memory(self, gpu: gpus.Gpu | None) -> bool:
+        return gpu is not None and _is_full(gpu) and self._presence.sees_others()
 
     def end_start(self) -> None:
         self._start.close()
