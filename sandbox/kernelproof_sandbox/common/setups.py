@@ -63,6 +63,7 @@ class JudgeSetup:
     fixed_values: list[int] = field(default_factory=list)  # sizes that the kernel may rely on
     host_exchange: bool = False
     shares_device: bool = False  # other trials may be on it, except while this one is timed
+    autotunes: bool = False  # the kernel may time several configurations when it is first called
     timing_cpu: int | None = None  # that other sandboxes keep off
     skipped_kinds: list[str] = field(default_factory=list)  # inputs that broke an earlier judge
     replay: Replay | None = None  # only call the kernel on this, for a tool that is watching it
@@ -70,6 +71,14 @@ class JudgeSetup:
     @property
     def is_timed(self) -> bool:
         return self.tool in ("run_benchmark", "run_profile")
+
+    @property
+    def tunes_alone(self) -> bool:
+        """Whether the kernel needs the device alone until it has been called on each timed shape.
+
+        Beside other trials a tuner may choose a slow configuration, which would then be timed.
+        """
+        return self.autotunes and self.is_timed and self.shares_device
 
     @property
     def own_time_s(self) -> float:

@@ -139,6 +139,8 @@ def _prepare(
     observations = Observations(setup, report)
     candidate = Candidate(channel, setup, device, observations.review)
     candidate.wait_until_ready()
+    if setup.tunes_alone:  # the file or the constructor may tune too
+        steps.begin("timing")
     _load(candidate, description.load, report)
     weights = Weights(reference, candidate, recipe)
     return JudgeContext(

@@ -6,6 +6,7 @@ import functools
 import logging
 import os
 import platform
+import re
 import threading
 from collections.abc import Collection, Sequence
 from importlib import metadata
@@ -49,6 +50,7 @@ from kernelproof_sandbox.worker.small_case import follow_up_small_case
 from kernelproof_sandbox.worker.trial import run_trial
 
 _version_of = functools.cache(metadata.version)
+_AUTOTUNES = re.compile(r"autotun|helion")  # a wrong guess only costs time
 _log = logging.getLogger(__name__)
 
 
@@ -161,6 +163,7 @@ class LocalExecutor:
             return run_generator(self._fork_server, limits, setup, job.tensor_files, cancel)
         kernels: list[Job | BaselineKernel] = [job, *filter(None, [job.baseline])]
         sources = [text for each in kernels for text in (each.kernel_code, *each.files.values())]
+        setup = dataclasses.replace(setup, autotunes=any(map(_AUTOTUNES.search, sources)))
         gpu_environment = work_queues.choose_environment([job.reference_code, *sources])
         with contextlib.ExitStack() as stack:
 

@@ -111,6 +111,48 @@ def test_a_check_of_many_calls_lets_another_trial_be_timed(sharing, monkeypatch)
     assert second.times.queue_s < 25  # the check takes twice as long
 
 
+@pytest.mark.parametrize(("comment", "alone"), [("# autotune", True), ("", False)])
+def test_a_kernel_that_autotunes_is_first_called_alone(sharing, monkeypatch, comment, alone):
+    turns, take = [], Turns.take
+
+    def record(self, alone):
+        take(self, alone)
+        turns.append((time.monotonic(), alone))
+
+    monkeypatch.setattr(Turns, "take", record)
+    say = 'print("at", time.monotonic(), flush=True)'
+    code = kernel(f"{say}\nreturn x + 1", say, f"{TOP}\n{comment}")
+    result = benchmark(sharing, code, timing_s=0.05)
+    assert result.verdict == "correct", result.summary
+    times = [at for at in map(float, re.findall(r"at ([\d.]+)\n", result.log)) if at > turns[0][0]]
+    constructor, first, second = (max(t for t in turns if t[0] < at)[1] for at in times[:3])
+    assert (constructor, first, second) == (alone, alone, False)
+
+
+def test_new_trials_start_in_the_same_break_between_timings():
+    def start(turns):
+        turns.begin_start(None)
+        started.append(turns)
+        turns.end_start()
+        turns.end_turn()
+
+    started = []
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(5) as pool:
+        timed, next_timed, *new = (
+            stack.enter_context(contextlib.closing(Turns("busy", threading.Event())))
+            for _ in range(6)
+        )
+        timed.take(alone=True)
+        assert not wait([pool.submit(start, turns) for turns in new], 0.3).done
+        taken = pool.submit(next_timed.take, True)
+        assert not wait([taken], 0.3).done
+        timed.end_turn()
+        taken.result(10)
+        count = len(started)
+        next_timed.end_turn()
+    assert count == 4
+
+
 def test_a_crash_beside_others_is_confirmed_alone_and_a_wrong_answer_is_not(sharing):
     def count_runs(forward):
         said = []
@@ -122,6 +164,13 @@ def test_a_crash_beside_others_is_confirmed_alone_and_a_wrong_answer_is_not(shar
         neighbour.show()
         assert count_runs("os._exit(3)") == ("runtime_error", 2)
         assert count_runs("return x + 2") == ("incorrect", 1)
+
+
+def test_a_judge_that_lacks_memory_runs_again_alone_even_without_neighbours(sharing):
+    said = []
+    job = Job("run_benchmark", kernel(), problem("raise torch.OutOfMemoryError"), OPTIONS)
+    result = sharing.run(job, lambda _, text: said.append(text), threading.Event())
+    assert (result.verdict, said.count("Running the kernel")) == ("no_verdict", 2)
 
 
 @pytest.mark.extra

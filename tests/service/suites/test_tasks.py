@@ -71,6 +71,17 @@ def test_a_submission_that_fails_only_a_test_gets_the_checkers_message(judged, c
     assert done.exit_code == 1 and "too far off" in done.stdout
 
 
+def test_the_outputs_type_is_left_to_the_checker(judged, cli, task, tmp_path):
+    (tmp_path / "submission.py").write_text(SUBMISSION.replace("data[0]", "data[0].double()"))
+    assert cli("check", "submission.py", *FLAGS).exit_code == 0
+
+
+def test_a_submission_is_checked_under_pytorchs_own_tf32_setting(judged, cli, task, tmp_path):
+    needs_tf32 = SUBMISSION.replace("0.1", "(not torch.backends.cudnn.allow_tf32)")
+    (tmp_path / "submission.py").write_text(f"import torch\n{needs_tf32}")
+    assert cli("check", "submission.py", *FLAGS).exit_code == 0
+
+
 @pytest.mark.parametrize(
     ("addition", "competition", "cause"),
     [

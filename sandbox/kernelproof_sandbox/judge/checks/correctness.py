@@ -53,8 +53,10 @@ def run_checks(context: JudgeContext) -> Mismatch | None:
     plan = sorted(_plan(context), key=lambda planned: planned.kind == "parameters")
     warnings, tuning = CheckWarnings(context), TuningChecks(context)
     first: Mismatch | None = None
+    untuned = list(context.problem.timed_shapes) if context.setup.tunes_alone else []
     for done, planned in enumerate(plan):
-        context.steps.begin("checks")
+        context.steps.begin("timing" if planned.shape in untuned else "checks")
+        untuned = [shape for shape in untuned if shape != planned.shape]
         start = context.steps.read_clock()
         if first is None:
             shape_index = context.problem.shapes.index(planned.shape)
@@ -113,6 +115,8 @@ def _check(
 
     def call(expected: Outputs) -> _Outcome:
         actual, called = context.call_kernel(case, expected, planned.probe, share_of_time)
+        if context.setup.tunes_alone:  # comparing may take long, and others can work beside it
+            context.steps.begin("checks")
         mismatch, check = compare_call(context, case, actual, expected, planned.probe)
         return _Outcome(mismatch, check, actual, expected, called)
 

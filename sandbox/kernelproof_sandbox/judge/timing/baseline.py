@@ -81,7 +81,9 @@ def _load_baseline(context: JudgeContext, channel: Channel) -> JudgeContext:
     context.worker.send({"start": "baseline"})
     context.weights.perturb_constant_weights(False)
     setup = dataclasses.replace(
-        context.setup, options=dataclasses.replace(context.options, num_checks=1)
+        context.setup,
+        options=dataclasses.replace(context.options, num_checks=1),
+        autotunes=context.setup.autotunes and context.options.baseline == "kernel",
     )
     observations = Observations(setup, report := Report())
     candidate = Candidate(channel, setup, context.device, observations.review)
