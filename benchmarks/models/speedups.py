@@ -1,14 +1,20 @@
 """Takes whole models through `analyze`, `optimize --whole-model` and `apply`, and times the result.
 
     python -m benchmarks.models.speedups [CASE ...] [--small] [--no-compile] [--folder DIR] [FLAGS]
+    python -m benchmarks.models.speedups --kernels benchmarks/models/kernels
 
 The cases are llama, gpt2, bert, resnet, generate and training. Other flags, such as `--model=NAME`,
 go to `optimize`. With the same --folder, a later run keeps the kernels of an earlier one, and also
 tries those that were added as DIR/CASE/HOT_SPOT/kernel.py. Each case is timed here once more,
 apart from the gate that chose its kernels.
+
+Each file in --kernels has a line `# Replaces: REGEX`, and is added to every hot spot whose
+reference matches that.
 """
 
 import argparse
+import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -25,6 +31,7 @@ from benchmarks.models.model_files import Case, list_cases
 from kernelproof.whole_model.agreement import Agreement
 from kernelproof.whole_model.graphs.tracing import MAX_GRAPHS, replace_forward
 from kernelproof.whole_model.in_sandbox import load_workload
+from kernelproof.whole_model.records import KERNEL_FILE, REFERENCE_FILE
 from kernelproof.whole_model.timing import time_in_rounds
 
 FORWARD_CASES = ("llama", "gpt2", "bert", "resnet")
@@ -40,11 +47,21 @@ def run_command(*arguments: object) -> float:
     return time.monotonic() - started
 
 
-def optimize(case: Case, folder: Path, flags: list[str]) -> None:
+def add_kernels(kernels: Path, folder: Path) -> None:
+    for kernel in sorted(kernels.glob("*.py")):
+        [pattern] = re.findall(r"^# Replaces: (.+)$", kernel.read_text(), re.MULTILINE)
+        for reference in folder.glob(f"*/{REFERENCE_FILE}"):
+            if re.search(pattern, reference.read_text()):
+                shutil.copy(kernel, reference.with_name(KERNEL_FILE))
+
+
+def optimize(case: Case, folder: Path, kernels: Path | None, flags: list[str]) -> None:
     file = folder.with_suffix(".py")
     file.write_text(case.code)
     model = [file, "--method", case.method, *["--backward"] * case.backward]
     analyze_s = 0.0 if folder.exists() else run_command("analyze", *model, "--save", folder)
+    if kernels:
+        add_kernels(kernels, folder)
     job = [
         "--whole-model",
         "-o",
@@ -111,6 +128,7 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="sizes for a CPU")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--folder", type=Path)
+    parser.add_argument("--kernels", type=Path, help="a folder of kernels that compete too")
     arguments, flags = parser.parse_known_args()
     cases = list_cases(arguments.small)
     if unknown := {*arguments.cases} - cases.keys():
@@ -125,7 +143,7 @@ def main() -> None:
     for name in arguments.cases or cases:
         case, folder = cases[name], root / name
         try:
-            optimize(case, folder, flags)
+            optimize(case, folder, arguments.kernels, flags)
             all_sizes = case.unseen or [{}]
             results[name] = [measure(case, s, folder, not arguments.no_compile) for s in all_sizes]
         except RuntimeError as error:
