@@ -60,6 +60,7 @@ class JudgeSetup:
     backend: Backend
     device: DeviceProperties
     has_cuda_code: bool = False
+    may_race: bool = True  # in shared memory
     fixed_values: list[int] = field(default_factory=list)  # sizes that the kernel may rely on
     host_exchange: bool = False
     shares_device: bool = False  # other trials may be on it, except while this one is timed

@@ -208,5 +208,6 @@ def _decide(context: JudgeContext, baseline: Channel | None) -> None:
         context.report.add(Code.DROPOUT_NOT_TESTED.finding(message))
     custom_kernel.require_no_decoy(context)
     custom_kernel.require_share(context)
-    if context.setup.tool == "run_sanitizer" and context.setup.backend != "emulated":
+    setup = context.setup
+    if setup.tool == "run_sanitizer" and setup.may_race and setup.backend != "emulated":
         context.report.racecheck_sizes = choose_racecheck_sizes(context)

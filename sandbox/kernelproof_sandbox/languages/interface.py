@@ -71,6 +71,7 @@ class Language:
     default_path: ClassVar[BuildPath] = "stock"  # a trial's `build.path`, unless cached
     # For a `JitLanguage`: whether `run_compile` saves and reuses files, as compiling ahead does.
     caches_run_compile: ClassVar[bool] = False
+    places_barriers: ClassVar[bool] = False  # its compiler does, and alone uses shared memory
 
     # In the worker. These must neither run submitted code nor import anything heavy.
 

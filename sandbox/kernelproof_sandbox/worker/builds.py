@@ -64,6 +64,12 @@ class TrialBuilds:
         return len(self._outcomes) < len(self._requests)
 
     @property
+    def may_race(self) -> bool:
+        """Whether the author, and not a compiler, may have placed the barriers of any kernel."""
+        languages = self.other_languages
+        return self.has_cuda or not (languages and all(each.places_barriers for each in languages))
+
+    @property
     def has_cuda(self) -> bool:
         """Whether an extension that was asked for has CUDA code."""
         requests = self._requests.values()

@@ -110,6 +110,7 @@ class Supervisor:
             context.setup,
             backend=context.backend,
             has_cuda_code=context.builds.has_cuda,
+            may_race=context.builds.may_race,
             fixed_values=find_fixed_values(context.kernel_code),
         )
         # The judge enforces both time limits. This deadline only catches a judge that hangs.

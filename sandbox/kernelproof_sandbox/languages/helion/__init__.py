@@ -12,6 +12,7 @@ class Helion(JitLanguage):
     name, title, distribution = "helion", "Helion", "helion"
     imports = ("helion",)
     builds_on = ("triton",)
+    places_barriers = True
     install = "pip install 'kernelproof[helion]'"
     environment: ClassVar[dict[str, str]] = {
         "HELION_AUTOTUNE_EFFORT": "none",  # by default, the first call searches for minutes

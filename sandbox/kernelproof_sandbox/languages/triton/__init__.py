@@ -19,6 +19,7 @@ class Triton(JitLanguage):
     title = "Triton"
     distribution = "triton"
     install = "pip install triton"
+    places_barriers = True
 
     def used_in(self, python: str) -> bool:
         """Return whether the source uses `triton.jit`, or names packages that do.

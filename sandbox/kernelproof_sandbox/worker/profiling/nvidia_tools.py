@@ -91,6 +91,8 @@ def sanitize(
         report.add(Code.NO_SANITIZER.finding(message))
         return
     assert report.suspect is not None
+    if not context.builds.may_race:  # racecheck would take minutes on a large problem
+        checkers = ("memcheck",)
     kernels, sizes = report.kernel_names, report.suspect.sizes
     # A bad access may show only at the problem's own sizes, so memcheck keeps them.
     smaller = dataclasses.replace(report.suspect, sizes=report.racecheck_sizes or sizes)
@@ -161,6 +163,8 @@ def _report_sanitizer_coverage(context: Context, report: Report) -> None:
         message = f"{tool} found no bad access, shared-memory race or bad barrier."
         if sizes := describe_sizes(report.racecheck_sizes):
             message += f" The problem is large, so the last two were looked for at {sizes}."
+        if not context.builds.may_race:
+            message = f"{tool} found no bad access. The compiler places this kernel's barriers."
         if not (context.gpus or context.builds.has_cuda):
             message = "No access was out of bounds on the CPU."
         report.add(Code.SANITIZER_CLEAN.finding(message))

@@ -7,6 +7,7 @@ import pytest
 from kernelproof_sandbox.worker import verdict
 from kernelproof_sandbox.worker.profiling import nvidia_tools
 from kernelproof_sandbox.worker.profiling.replay import replay_under_tools
+from tests.sandbox.languages.submitting import read_source
 from tests.sandbox.worker.profiling.kernels import MATMUL, matmul_kernel
 
 PROBLEM = """
@@ -92,6 +93,36 @@ def test_sizes_are_smaller_only_if_the_kernel_is_right_there(
 def test_a_race_names_the_sizes_at_which_it_was_found(sanitize):
     result, _ = sanitize(KERNEL.format("pass"), PROBLEM.format(2048, 10_000), RACE)
     assert "At rows = 128: " in next(f.message for f in result.findings if f.code == "race")
+
+
+@pytest.mark.parametrize(
+    ("addition", "checkers"),
+    [
+        ("", ["memcheck"]),
+        ("import triton.experimental.gluon", ["memcheck", "racecheck", "synccheck"]),
+    ],
+    ids=["triton", "gluon"],
+)
+def test_races_are_looked_for_only_where_the_author_places_the_barriers(
+    run_trial, monkeypatch, addition, checkers
+):
+    used = []
+
+    def replay(_context, _gpu, commands, *_):
+        used.extend(commands)
+        return dict.fromkeys(commands, CLEAN)
+
+    def run_tools(context, _gpu, report):
+        return nvidia_tools.run_nvidia_tools(context, "a GPU", report)
+
+    monkeypatch.setattr(nvidia_tools, "replay_under_tools", replay)
+    monkeypatch.setattr(nvidia_tools, "find_tool", str)
+    monkeypatch.setattr(verdict, "run_nvidia_tools", run_tools)
+    kernel, problem = (read_source("triton", f"{name}.py") for name in ("affine", "affine_problem"))
+    result = run_trial(
+        f"{kernel}\n{addition}", problem, "run_sanitizer", device="cpu", num_checks=1
+    )
+    assert (result.verdict, sorted(used)) == ("correct", checkers), result.summary
 
 
 @pytest.mark.extra
