@@ -242,7 +242,7 @@ class Code(StrEnum):
     """`get_inputs()` failed with the GPU as the default device, and why. It ran on the CPU instead,
     which is slower."""
     SANITIZER_CLEAN = "sanitizer_clean", "note"
-    """`run_sanitizer` found no bad access, shared-memory race or bad barrier."""
+    """`run_sanitizer` found nothing. The message says what it looked for."""
     NO_SANITIZER = "no_sanitizer", "note"
     """compute-sanitizer is missing or did not finish, or no kernel was launched."""
     NO_COUNTERS = "no_counters", "note"

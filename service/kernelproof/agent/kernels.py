@@ -147,4 +147,6 @@ def describe_sanitizing(sanitized: Trial) -> str:
         causes.append(first_line(sanitized.summary))
     if causes:
         return f"It was not checked for races and memory errors: {causes[0]}"
-    return f"The sanitizer found no race or memory error in trial {sanitized.id}."
+    clean = [each.message for each in sanitized.findings if each.code == Code.SANITIZER_CLEAN]
+    races = "race or " * all("race" in message for message in clean)  # not looked for in Triton
+    return f"The sanitizer found no {races}memory error in trial {sanitized.id}."
