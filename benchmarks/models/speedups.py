@@ -9,12 +9,13 @@ tries those that were added as DIR/CASE/HOT_SPOT/kernel.py. Each case is timed h
 apart from the gate that chose its kernels.
 
 Each file in --kernels has a line `# Replaces: REGEX`, and is added to every hot spot whose
-reference matches that.
+reference matches that. It may have several. After one, a line such as `# With: {"STRIDE": 2}` sets
+constants for those hot spots.
 """
 
 import argparse
+import json
 import re
-import shutil
 import statistics
 import subprocess
 import sys
@@ -28,14 +29,17 @@ import torch
 
 import kernelproof
 from benchmarks.models.model_files import Case, list_cases
+from kernelproof.core.autotune.template import Template
 from kernelproof.whole_model.agreement import Agreement
 from kernelproof.whole_model.graphs.tracing import MAX_GRAPHS, replace_forward
 from kernelproof.whole_model.in_sandbox import load_workload
 from kernelproof.whole_model.records import KERNEL_FILE, REFERENCE_FILE
 from kernelproof.whole_model.timing import time_in_rounds
+from kernelproof_sandbox.protocol import Search
 
 FORWARD_CASES = ("llama", "gpt2", "bert", "resnet")
 TARGETS = {"generate": 1.2, "training": 1.15}
+_REPLACES = re.compile(r"^# Replaces: (.+)(?:\n# With: (.+))?", re.MULTILINE)
 
 
 def run_command(*arguments: object) -> float:
@@ -49,10 +53,14 @@ def run_command(*arguments: object) -> float:
 
 def add_kernels(kernels: Path, folder: Path) -> None:
     for kernel in sorted(kernels.glob("*.py")):
-        [pattern] = re.findall(r"^# Replaces: (.+)$", kernel.read_text(), re.MULTILINE)
-        for reference in folder.glob(f"*/{REFERENCE_FILE}"):
-            if re.search(pattern, reference.read_text()):
-                shutil.copy(kernel, reference.with_name(KERNEL_FILE))
+        code = kernel.read_text()
+        if not (uses := _REPLACES.findall(code)):
+            raise ValueError(f"{kernel} has no line `# Replaces: REGEX`.")
+        for pattern, constants in uses:
+            filled, _ = Template(code, {}, Search({})).fill(json.loads(constants or "{}"))
+            for reference in folder.glob(f"*/{REFERENCE_FILE}"):
+                if re.search(pattern, reference.read_text()):
+                    reference.with_name(KERNEL_FILE).write_text(filled)
 
 
 def optimize(case: Case, folder: Path, kernels: Path | None, flags: list[str]) -> None:

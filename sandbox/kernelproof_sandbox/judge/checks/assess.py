@@ -51,7 +51,7 @@ def compare_call(
     """
     assessment = _Assessment(context, case, actual, expected)
     is_strict = rules_of(context.options).compares_checked_types
-    any_type = [] if is_strict else list_checked_paths(context, expected)
+    any_type = [] if is_strict else assessment.checked
     form = find_form_mismatch(actual, expected, any_type)
     outcome = form or assessment.run(probe or Probe(), as_timed)
     label = (case.seed, case.kind, case.shape_label)
@@ -68,8 +68,8 @@ class _Assessment:
     def __init__(self, context: JudgeContext, case: Case, actual: Outputs, expected: Outputs):
         self._context, self._case, self._actual = context, case, actual
         self._all_expected = expected
-        checked = list_checked_paths(context, expected)
-        self.expected = {path: t for path, t in expected.items() if path not in checked}
+        self.checked = list_checked_paths(context, expected)
+        self.expected = {path: t for path, t in expected.items() if path not in self.checked}
         self._tolerances = context.choose_tolerances(case, self.expected)
         self.cause: Finding | None = None
 
@@ -166,11 +166,8 @@ class _Assessment:
             yield
         if all(domain.fixed for domain in case.domains):
             return
-        start, last_count, missed = (
-            context.steps.read_clock(),
-            _USUAL_JITTERS,
-            allowance.comparison.wrong,
-        )
+        start = context.steps.read_clock()
+        last_count, missed = _USUAL_JITTERS, allowance.comparison.wrong
         for count in itertools.count(1):
             seed_everything(case.seed + count, context.device.torch)
             jittered = case.with_tensors(list(map(jitter, case.inputs.tensors, case.domains)))

@@ -50,7 +50,7 @@ class Candidate:
         self._timeout_s = self.time_left_s = setup.options.timeout_s
         self._memory_bytes = setup.device.total_memory
         self._share_device_memory = device.on_gpu and not setup.host_exchange
-        self._shares_device = setup.shares_device
+        self._may_have_neighbours = setup.shares_device
         self._exchange: Exchange | None = None
         self._polls = False
         self.slowest_call_s = self.last_call_s = 0.0
@@ -183,7 +183,7 @@ class Candidate:
                 exchange, descriptor = Exchange.create(size, self._share_device_memory)
             except device_memory.DriverError as error:
                 # Host memory is far slower, so the trial first gets to run without neighbours.
-                if self._shares_device and isinstance(error, device_memory.OutOfMemory):
+                if self._may_have_neighbours and isinstance(error, device_memory.OutOfMemory):
                     raise torch.OutOfMemoryError(str(error)) from error
                 self._share_device_memory = False
                 continue

@@ -33,7 +33,8 @@ class Steps:
     def offer_device(self) -> None:
         """Lets waiting trials go first in the middle of a check, which may take many calls.
 
-        It does nothing in other steps: a timing must not be broken up, and a diagnosis is short.
+        It does nothing in other steps: a timing must not be broken up, and the budgets of a
+        diagnosis go by the wall clock.
         """
         if self._step == "checks" and time.monotonic() - self._asked_at > _BETWEEN_OFFERS_S:
             self.begin("checks")

@@ -2,7 +2,6 @@
 
 import random
 import statistics
-import time
 from dataclasses import dataclass, field
 
 from kernelproof_sandbox.common.findings import Code
@@ -124,12 +123,13 @@ class Rounds:
 
     def _repeat(self, calls: int) -> None:
         stopping = Stopping(calls, self._context.options.timing_s, is_brief=not self._is_primary)
-        start = last_break = time.monotonic()
-        while not self._has_enough_rounds(stopping, time.monotonic() - start):
-            is_due = time.monotonic() - last_break > _BETWEEN_BREAKS_S
+        read_clock = self._context.steps.read_clock
+        start = last_break = read_clock()
+        while not self._has_enough_rounds(stopping, read_clock() - start):
+            is_due = read_clock() - last_break > _BETWEEN_BREAKS_S
             if is_due and self._context.setup.shares_device:
-                start += (waited_s := take_device(self._context))
-                last_break = time.monotonic()
+                waited_s = take_device(self._context)
+                last_break = read_clock()
                 if waited_s and calls > 1:  # the caches now hold another trial's code and data
                     self._time_round(calls, counts=False)
             self._time_round(calls, counts=True)

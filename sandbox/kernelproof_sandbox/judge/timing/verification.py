@@ -30,8 +30,8 @@ class Verifier:
         self._context, self._tf32 = context, tf32
         self._pending: list[tuple[_Series, Case, Outputs]] = []
         self._pending_bytes = 0
-        on_gpu = _GPU_PENDING_SHARE * context.setup.device.total_memory * context.device.on_gpu
-        self._most_pending_bytes = max(_HOST_PENDING_BYTES, on_gpu)
+        gpu_bytes = context.setup.device.total_memory if context.device.on_gpu else 0
+        self._most_pending_bytes = max(_HOST_PENDING_BYTES, _GPU_PENDING_SHARE * gpu_bytes)
 
     def begin_series(self, output_bytes: int) -> None:
         self._series = _Series(output_bytes, TimedDistributionTest(self._context))

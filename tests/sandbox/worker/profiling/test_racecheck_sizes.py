@@ -43,24 +43,30 @@ RACE = """========= Error: Race reported between Write access at add+0x10
 CLEAN = "========= ERROR SUMMARY: 0 errors"
 
 
+def fake_sanitizer(monkeypatch, racecheck_log=CLEAN):
+    """Stands in for compute-sanitizer. The result gets the sizes that each checker is given."""
+    given = {}
+
+    def replay(_context, _gpu, commands, *_):
+        given.update({name: call.sizes for name, (_, call) in commands.items()})
+        return {name: racecheck_log if name == "racecheck" else CLEAN for name in commands}
+
+    def run_tools(context, _gpu, report):
+        report.kernel_names = report.kernel_names or ["add"]
+        return nvidia_tools.run_nvidia_tools(context, "a GPU", report)
+
+    monkeypatch.setattr(nvidia_tools, "replay_under_tools", replay)
+    monkeypatch.setattr(nvidia_tools, "find_tool", str)
+    monkeypatch.setattr(verdict, "run_nvidia_tools", run_tools)
+    return given
+
+
 @pytest.fixture
 def sanitize(run_trial, monkeypatch):
-    """Runs a trial on the CPU, and returns its result and the sizes that each checker is given."""
+    """Runs a trial on the CPU, and returns its result and the sizes that racecheck is given."""
 
     def sanitize(kernel, problem, racecheck_log=CLEAN):
-        given = {}
-
-        def replay(_context, _gpu, commands, *_):
-            given.update({name: call.sizes for name, (_, call) in commands.items()})
-            return dict.fromkeys(commands, CLEAN) | {"racecheck": racecheck_log}
-
-        def run_tools(context, _gpu, report):
-            report.kernel_names = ["add"]
-            return nvidia_tools.run_nvidia_tools(context, "a GPU", report)
-
-        monkeypatch.setattr(nvidia_tools, "replay_under_tools", replay)
-        monkeypatch.setattr(nvidia_tools, "find_tool", str)
-        monkeypatch.setattr(verdict, "run_nvidia_tools", run_tools)
+        given = fake_sanitizer(monkeypatch, racecheck_log)
         options = {"device": "cpu", "require_custom_kernel": False, "num_checks": 1}
         result = run_trial(kernel, problem, "run_sanitizer", **options)
         assert result.verdict == "correct", result.summary
@@ -106,18 +112,7 @@ def test_a_race_names_the_sizes_at_which_it_was_found(sanitize):
 def test_races_are_looked_for_only_where_the_author_places_the_barriers(
     run_trial, monkeypatch, addition, checkers
 ):
-    used = []
-
-    def replay(_context, _gpu, commands, *_):
-        used.extend(commands)
-        return dict.fromkeys(commands, CLEAN)
-
-    def run_tools(context, _gpu, report):
-        return nvidia_tools.run_nvidia_tools(context, "a GPU", report)
-
-    monkeypatch.setattr(nvidia_tools, "replay_under_tools", replay)
-    monkeypatch.setattr(nvidia_tools, "find_tool", str)
-    monkeypatch.setattr(verdict, "run_nvidia_tools", run_tools)
+    used = fake_sanitizer(monkeypatch)
     kernel, problem = (read_source("triton", f"{name}.py") for name in ("affine", "affine_problem"))
     result = run_trial(
         f"{kernel}\n{addition}", problem, "run_sanitizer", device="cpu", num_checks=1

@@ -1,17 +1,18 @@
 # Written by a language model.
+# Replaces: (?s)F\.conv2d\(\w+, \w+, None, \(1, 1\), \(1, 1\), \(1, 1\), 1\).*[268], 3, 3\), torch
 # Replaces: (?s)F\.conv2d\(\w+, \w+, None, \(2, 2\), \((0, 0\).*\d, 1, 1|1, 1\).*\d, 3, 3)\), torch
-"""A stride-2 convolution in NCHW (1x1, or 3x3 with padding), as an implicit matrix product.
+# With: {"STRIDE": 2}
+"""An NCHW convolution as an implicit matrix product: 3x3 with padding, or 1x1 with a stride of 2.
 
-cuDNN transposes the whole input and the output in extra launches. Here one launch puts the
-channels last, keeping only the quarter of the pixels that a 1x1 filter reads, and the product
-writes NCHW itself.
+cuDNN transposes the input, the weight and the output in extra launches. Here one launch puts the
+channels last, keeping only the pixels that the filter reads, and the product writes NCHW itself.
 """
 
 import torch
 import triton
 import triton.language as tl
 
-STRIDE = 2
+STRIDE = 1
 
 
 @triton.jit
