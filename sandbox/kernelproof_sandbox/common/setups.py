@@ -17,6 +17,7 @@ Step = Literal["queue", "build", "start", "weights", "checks", "diagnosis", "emu
 COMPILE_CACHE = "compile-cache.tar"  # in the judge's folder: what `torch.compile` has built
 JIT_CACHE = ".jit-cache"  # in a candidate's folder: what Triton compiled ahead of time
 TOOL_LOG = "tool.log"  # the file that compute-sanitizer or Nsight Compute writes its report to
+SANITIZING = "KERNELPROOF_SANITIZING"  # in the environment of a process under compute-sanitizer
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ Every launch of a compiled kernel, however it was tuned or warmed up, goes throu
 """
 
 import dataclasses
+import os
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from kernelproof_sandbox.common.messages import Launch
+from kernelproof_sandbox.common.setups import SANITIZING
 
 from ..host import LanguageHost
 from ..in_candidate import record_errors
@@ -24,7 +26,7 @@ from ..patching import Method, replace_method
 from . import errors
 from .errors import is_submitted
 from .saved_cache import SavedCache
-from .tuning import TunerWatcher
+from .tuning import TunerWatcher, run_once
 
 # A launcher's arguments start with the grid, the stream and so on. The kernel's own follow.
 LAUNCH_SETTINGS = 9
@@ -70,6 +72,8 @@ class _Watcher:
     def install(self) -> None:
         replace_method(JITFunction, "_do_compile", self._compile)
         replace_method(Autotuner, "_bench", self._tune)
+        if SANITIZING in os.environ:  # where launches are slow, and their times mean nothing
+            Autotuner.do_bench = staticmethod(run_once)
         TunerWatcher(self._host).install()
         original = CompiledKernel._init_handles
 

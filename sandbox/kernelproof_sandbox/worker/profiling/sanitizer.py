@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterator
 
 from kernelproof_sandbox.common.findings import Code
-from kernelproof_sandbox.common.setups import TOOL_LOG
+from kernelproof_sandbox.common.setups import SANITIZING, TOOL_LOG
 from kernelproof_sandbox.protocol import Finding
 
 # With its caching allocator off, PyTorch gives each tensor its own allocation, so that memcheck
 # knows each tensor's bounds.
-ENVIRONMENT = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+ENVIRONMENT = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", SANITIZING: "1"}
 _MAX_FINDINGS = 3
 _LOCATION = re.compile(
     r"\bat (?P<function>.+?)(?:\+0x[0-9a-f]+)?(?: in (?P<file>\S+):(?P<line>\d+))?(?: \[.*\])?$"
