@@ -11,7 +11,8 @@ from kernelproof_sandbox.common.messages import CallResult, Span
 from kernelproof_sandbox.harness.probes.gpu_trace import measure_busy_ms
 
 _MARKER = "spin_kernel"  # the name of `torch.cuda._sleep`'s kernel
-_LATENCY_MS = 0.05  # generous, for launching the first marker and noticing that the GPU is idle
+# For launching the first marker and noticing that the GPU is idle, which take 0.05 to 0.07 ms.
+_LATENCY_MS = 0.1
 # Queued launches start about 1 µs apart. That gap differs between processes, so it is left out.
 _LAUNCH_GAP_MS = 0.005
 _SHORTEST_MS = 1e-3  # a call that launches nothing counts as this long
