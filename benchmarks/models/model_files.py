@@ -13,7 +13,8 @@ SIZE_RANGES = {ranges!r}
 
 def Model():
     config = transformers.{config}(**{settings!r})
-    return transformers.{model}.from_config(config, dtype=torch.{dtype})
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):  # a GPU draws far faster
+        return transformers.{model}.from_config(config, dtype=torch.{dtype})
 
 
 def get_inputs({sizes}):

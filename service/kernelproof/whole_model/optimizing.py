@@ -31,23 +31,34 @@ from kernelproof.whole_model import records, reports
 from kernelproof.whole_model.model_file import ModelFile
 from kernelproof.whole_model.parallel import Show, run_tasks
 from kernelproof.whole_model.records import FolderError, HotSpot, Profile, Report, Work
+from kernelproof_sandbox.common.alignment import count_padding
 
 MIN_GAIN = 0.005  # of all hot spots' time; the last gate could not tell less from noise
 MIN_MINUTES = 3.0  # a shorter search would end before its first kernels are judged
 # Hot spots to work on together. On a CPU, the others' builds would disturb a timing.
 AT_ONCE = {"cuda": 6, "cpu": 1}
 
+# Where the GPU is busy for more of a model's time, a launch's cost hides behind earlier work.
+_GPU_BOUND_SHARE = 0.8
 _DRAFT_FOLDER = ".package-draft"
 
 
 def choose_hot_spots(profile: Profile, with_language_model: bool) -> list[HotSpot]:
-    """Returns those worth a search. Only a language model is tried against a vendor library."""
+    """Returns those worth a search. Little but a language model can beat a vendor library."""
     least = MIN_GAIN * sum(spot.share for spot in profile.hot_spots)
     return [
         spot
         for spot in profile.hot_spots
-        if spot.possible_gain > least and (with_language_model or not spot.in_library)
+        if spot.possible_gain > least
+        and (with_language_model or not spot.in_library or _gains_by_padding(spot, profile))
     ]
+
+
+def _gains_by_padding(spot: HotSpot, profile: Profile) -> bool:
+    """Whether it takes a 16-bit matrix that the generator would pad for a GPU."""
+    inputs = zip(spot.shapes[0], spot.operators.dtypes, strict=True)
+    matrices = (shape for shape, dtype in inputs if len(shape) == 2 and dtype.endswith("float16"))
+    return profile.device == "cuda" and any(any(count_padding(each)) for each in matrices)
 
 
 def divide_budget(budget: Budget, gains: list[float], earlier: list[Work]) -> Budget:
@@ -113,6 +124,8 @@ class ModelOptimizer:
         self._options = replace(
             options, device=profile.device, backward=profile.backward, precision=None
         )
+        if (profile.gpu_busy_share or 0) > _GPU_BOUND_SHARE:
+            self._options = replace(self._options, measure="gpu_time")
         if lacks_gpu(self.backend.workers(), self._options):
             raise invalid_request("The model was analyzed on a GPU, but no worker has one.")
 

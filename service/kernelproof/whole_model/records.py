@@ -107,6 +107,7 @@ class Profile(_File):
     method: str
     backward: bool
     time_ms: Milliseconds
+    gpu_busy_share: float | None = None  # of that time; in the rest, the GPU waits for the host
     hot_spots: list[HotSpot]  # by their possible gain, largest first
     skipped: list[Skipped]
     untraced: list[str] = Field([], repr=False)  # the modules at which a trace has to stop

@@ -30,6 +30,8 @@ def format_profile(profile: Profile) -> str:
         f"Vendor libraries (*) take {profile.library_share:.0%} of the time. Python, and what is "
         f"in no hot spot, take {profile.other_share:.0%}.",
     ]
+    if profile.gpu_busy_share is not None:
+        lines.append(f"The GPU is busy for {profile.gpu_busy_share:.0%} of the time.")
     if profile.skipped:
         lines += ["", "Not extracted:"]
         lines += [f"  {s.what} {s.reason} ({s.count}x)" for s in profile.skipped]

@@ -96,6 +96,24 @@ def test_a_backward_pass_that_only_hands_on_gradients_needs_no_kernel(generate, 
     assert result.verdict == "correct", result.summary
 
 
+@pytest.mark.parametrize(
+    ("product", "inputs", "backward"),
+    [
+        ("F.linear(x, y)", [(2, 65, 128), (131, 128)], False),
+        pytest.param("F.linear(x, y, y[:, 0])", [(130, 129), (131, 129)], False, marks=SLOW),
+        pytest.param("F.linear(x, y)", [(130, 128), (131, 128)], True, marks=SLOW),
+    ],
+)
+@pytest.mark.extra
+def test_a_product_with_unaligned_rows_is_padded(generate, judge, product, inputs, backward):
+    drawn = f"[torch.randn(shape).half() for shape in {inputs}]"
+    reference = problem(f"x, y: return {product}", drawn)
+    kernel = generate(reference, "cuda", backward=backward)["inductor"]
+    assert "(130, 136)" in kernel.kernel_code
+    result = judge(kernel, reference, "cuda", backward=backward)
+    assert result.verdict == "correct", result.summary
+
+
 def test_a_backward_pass_without_gradients_is_named_as_the_cause(generate):
     kernel = generate(problem("x: return x > 0", f"[{X}]"), "cuda", backward=True)["inductor"]
     assert "no output has a gradient" in kernel.description

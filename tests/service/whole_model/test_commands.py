@@ -9,7 +9,7 @@ import torch
 import kernelproof
 from kernelproof.agent.budget import Budget
 from kernelproof.whole_model.optimizing import AT_ONCE, choose_hot_spots, divide_budget
-from kernelproof.whole_model.records import Profile, Progress, Result, Work
+from kernelproof.whole_model.records import Operators, Profile, Progress, Result, Work
 from tests.service.whole_model.models import MODEL_FILE, load
 
 # One operator written as 180, so that a kernel wins by far on the busiest machine. The tensors
@@ -132,6 +132,24 @@ def test_the_budget_follows_the_possible_gain(analysis):
     profile = analysis.profile.model_copy(update={"hot_spots": spots})
     assert [each.name for each in choose_hot_spots(profile, False)] == ["a"]
     assert [each.name for each in choose_hot_spots(profile, True)] == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype", "rows", "is_chosen"),
+    [
+        ("cuda", "torch.bfloat16", 50257, True),
+        ("cuda", "torch.bfloat16", 50264, False),
+        ("cuda", "torch.bfloat16", 10, False),
+        ("cuda", "torch.float32", 50257, False),
+        ("cpu", "torch.bfloat16", 50257, False),
+    ],
+)
+def test_a_library_call_is_searched_if_padding_may_help(analysis, device, dtype, rows, is_chosen):
+    product = {"in_library": True, "shapes": [[[4, 99, 768], [rows, 768]]]}
+    changes = {"operators": Operators(dtypes=[dtype] * 2), "time_ms": 2, "limit_ms": 1}
+    spot = analysis.hot_spots[0].model_copy(update=product | changes)
+    profile = analysis.profile.model_copy(update={"hot_spots": [spot], "device": device})
+    assert choose_hot_spots(profile, False) == [spot] * is_chosen
 
 
 def test_the_whole_job_with_an_added_kernel(cli, tmp_path, monkeypatch):

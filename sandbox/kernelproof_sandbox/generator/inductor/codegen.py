@@ -13,6 +13,7 @@ from torch._inductor.fx_passes import joint_graph
 from torch._inductor.graph import GraphLowering
 
 from kernelproof_sandbox.devices import DeviceProperties
+from kernelproof_sandbox.generator.inductor.padding import list_decompositions
 from kernelproof_sandbox.generator.source import Unsupported
 from kernelproof_sandbox.generator.tracing import Trace
 
@@ -94,7 +95,8 @@ def generate_source(trace: Trace, settings: dict[str, Any]) -> str:
             mock.patch.object(GraphLowering, "compile_to_module", stop),
             mock.patch.object(cpu_vec_isa.VecISA, "check_build", lambda *_: True),
         ):
-            compile_fx(trace.module, [each.value for each in trace.inputs])
+            inputs = [each.value for each in trace.inputs]
+            compile_fx(trace.module, inputs, decompositions=list_decompositions())
     except _Generated as generated:
         return str(generated.args[0])
     raise NothingToCompute("the reference computes nothing")

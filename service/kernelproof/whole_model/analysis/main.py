@@ -28,6 +28,8 @@ from kernelproof.whole_model.records import (
 from kernelproof.whole_model.structure import describe_structure
 from kernelproof.whole_model.timing import time_workload_ms
 from kernelproof.whole_model.workload import Call, Workload, check_ranges, make_probe, read_sizes
+from kernelproof_sandbox.common.messages import Span
+from kernelproof_sandbox.harness.probes.gpu_trace import measure_busy_ms, trace_gpu
 
 _TIMED_RUNS = 8
 _MAX_NAME_LENGTH = 40
@@ -102,6 +104,7 @@ def analyze_workload(workload: Workload) -> Analysis:
     with workload.keeping_state():
         total_ms = min(time_workload_ms(workload) for _ in range(_TIMED_RUNS))
         recorder.record()
+        busy_ms = _measure_gpu_busy_ms(workload)  # last, since the profiler slows later launches
     groups = []
     for group in merge_sites(list(recorder.sites.values()), workload.size_ranges):
         try:
@@ -121,12 +124,22 @@ def analyze_workload(workload: Workload) -> Analysis:
         method=workload.method,
         backward=workload.backward,
         time_ms=total_ms,
+        gpu_busy_share=min(busy_ms / total_ms, 1) if busy_ms else None,
         hot_spots=[_summarize(name, group, whole_ms) for name, group in named.items()],
         skipped=[Skipped(what=w, reason=r, count=n) for (w, r), n in recorder.skipped.items()],
         untraced=recorder.untraced,
         structure=describe_structure(workload.model),
     )
     return Analysis(profile, named)
+
+
+def _measure_gpu_busy_ms(workload: Workload) -> float:
+    """Returns 0 on a CPU, and where the profiler cannot start."""
+    spans: list[Span] = []
+    if workload.device.type == "cuda":
+        with trace_gpu(spans):
+            time_workload_ms(workload)
+    return measure_busy_ms(spans)
 
 
 def _sum_times(group: Group) -> float:
