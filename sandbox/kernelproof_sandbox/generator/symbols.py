@@ -15,8 +15,9 @@ Values = tuple[int, ...]  # one size, in each of the problem's shapes
 class Symbols:
     """Sizes that are equal in every shape share a symbol."""
 
-    def __init__(self, typical: int) -> None:
+    def __init__(self, typical: int, has_ranges: bool) -> None:
         """`typical` is the index of the shape that the code is tuned for."""
+        self.has_ranges = has_ranges  # otherwise only a few listed shapes are expected
         self.environment = ShapeEnv()
         self._typical = typical
         self._symbols: dict[Values, Any] = {}

@@ -83,7 +83,8 @@ class Reference:
         self._signature = inspect.signature(self._model.forward)
         timed = self._list_calls(problem)
         calls = [*timed]
-        for sizes in choose_in_ranges(read_size_ranges(code)):
+        self._ranges = read_size_ranges(code)
+        for sizes in choose_in_ranges(self._ranges):
             calls += self._list_calls(modules.run_module("resized", with_sizes(code, sizes), {}))
         self._leaves, structures = zip(*map(pytree.tree_flatten, calls), strict=True)
         if any(structure != structures[0] for structure in structures):
@@ -112,7 +113,7 @@ class Reference:
 
         With `backward`, it also takes the outputs' gradients, and returns those of the inputs.
         """
-        symbols = Symbols(self._typical)
+        symbols = Symbols(self._typical, bool(self._ranges))
         mode = FakeTensorMode(shape_env=symbols.environment, allow_non_fake_inputs=True)
         arguments = self._make_arguments(symbols, mode, widen)
         with mode:

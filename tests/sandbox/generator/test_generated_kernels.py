@@ -114,6 +114,19 @@ def test_a_product_with_unaligned_rows_is_padded(generate, judge, product, input
     assert result.verdict == "correct", result.summary
 
 
+@pytest.mark.parametrize(
+    "ranges", ["", pytest.param("SIZE_RANGES = {'tokens': (2, 9)}", marks=SLOW)]
+)
+@pytest.mark.extra
+def test_listed_sizes_are_compiled_in_and_ranges_are_not(generate, judge, ranges):
+    reference = problem("x: return x - x.mean(-1, keepdim=True)", "[torch.randn(4, tokens)]")
+    reference += f"\n{ranges}\ndef get_shapes():\n    return [{{'tokens': 5}}, {{'tokens': 8}}]\n"
+    kernel = generate(reference, "cuda")["inductor"]
+    assert ("KS0: tl.constexpr" in kernel.kernel_code) == (not ranges)
+    result = judge(kernel, reference, "cuda")
+    assert result.verdict == "correct", result.summary
+
+
 def test_a_backward_pass_without_gradients_is_named_as_the_cause(generate):
     kernel = generate(problem("x: return x > 0", f"[{X}]"), "cuda", backward=True)["inductor"]
     assert "no output has a gradient" in kernel.description

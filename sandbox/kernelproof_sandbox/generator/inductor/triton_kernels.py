@@ -12,6 +12,7 @@ from torch._inductor.runtime import hints, triton_helpers, triton_heuristics
 
 from kernelproof_sandbox.common.definitions import copy_definitions
 from kernelproof_sandbox.generator.source import Unsupported
+from kernelproof_sandbox.generator.symbols import Symbols
 from kernelproof_sandbox.protocol import Constant
 
 Config = dict[str, int]  # block sizes, and `num_warps`
@@ -42,7 +43,7 @@ class _Kernel:
     inductor_meta: dict[str, Any]
 
 
-def write_triton_kernels(sources: dict[str, str], has_symbols: bool) -> tuple[str, Constants]:
+def write_triton_kernels(sources: dict[str, str], symbols: Symbols) -> tuple[str, Constants]:
     """Returns the kernels' source, and values to try for its constants, the largest kernel's first.
 
     A kernel for sizes that vary is not left to `triton.autotune`, which would tune it for whichever
@@ -55,7 +56,9 @@ def write_triton_kernels(sources: dict[str, str], has_symbols: bool) -> tuple[st
     for name, source in sources.items():
         kernel, combiners = _read_kernel(name, source)
         parts += [each for each in combiners if each not in parts]
-        if kernel.elements >= _LEAST_TO_AUTOTUNE and not has_symbols:
+        if not symbols.has_ranges:
+            _make_sizes_constant(kernel.function)
+        if kernel.elements >= _LEAST_TO_AUTOTUNE and not symbols.environment.var_to_range:
             parts.append(_write_autotuned(kernel))
         else:
             parts.append(_write_with_constants(kernel))
@@ -94,6 +97,15 @@ def _read_kernel(name: str, source: str) -> tuple[_Kernel, list[str]]:
     elements = math.prod(size_hints.values())
     kernel = _Kernel(name, function, configs, elements, meta["inductor_meta"])
     return kernel, [ast.unparse(each) for each in others]
+
+
+def _make_sizes_constant(function: ast.FunctionDef) -> None:
+    """Has Triton compile the kernel for each shape, which spares it 64-bit divisions by sizes."""
+    for parameter in function.args.args:
+        if re.fullmatch(r"ks\d+", size := parameter.arg):
+            parameter.arg, parameter.annotation = size.upper(), ast.Name("tl.constexpr")
+            # The assignment makes a scalar of it, which the body expects.
+            function.body[:0] = ast.parse(f"{size} = {parameter.arg}").body
 
 
 def _write_autotuned(kernel: _Kernel) -> str:

@@ -37,9 +37,8 @@ def convert(source: str, trace: Trace, prefix: str) -> Program:
     names |= {f"{name}.run": short[name] for name in triton}
     names |= {name: f"{prefix}.{short[name]}" for name in cpp}
     body = _Rewriter(_RENAMED | names).visit(ast.Module(call.body[1:], []))
-    has_symbols = bool(trace.symbols.environment.var_to_range)
     launchers, constants = write_triton_kernels(
-        {short[name]: text for name, (_, text) in triton.items()}, has_symbols
+        {short[name]: text for name, (_, text) in triton.items()}, trace.symbols
     )
     extension = write_cpp_kernels({short[name]: each for name, each in cpp.items()}, prefix)
     return Program(
