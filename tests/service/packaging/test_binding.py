@@ -9,6 +9,7 @@ from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
+from kernelproof_sandbox.packaging import jobs
 from kernelproof_sandbox.packaging.observation import Refusal
 
 GATED = """
@@ -374,6 +375,18 @@ def test_shapes_that_depend_on_values_are_refused(make_package):
     """
     with pytest.raises(Refusal, match="change from one draw"):
         make_package(problem)
+
+
+@pytest.mark.extra
+def test_a_package_for_a_slice_passes_its_own_tests(make_package):
+    problem = """
+        class Model(nn.Module):
+            def forward(self, x):
+                return x * 2
+        def get_inputs():
+            return [torch.randn(4, 12)[:, :4]]
+    """
+    assert jobs.run_tests(make_package(problem).package)["opcheck"] == "passed"
 
 
 def test_kernelize_swaps_the_layer_in(make_package):
