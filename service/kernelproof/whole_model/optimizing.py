@@ -61,13 +61,15 @@ def _gains_by_padding(spot: HotSpot, profile: Profile) -> bool:
     return profile.device == "cuda" and any(any(count_padding(each)) for each in matrices)
 
 
-def divide_budget(budget: Budget, gains: list[float], earlier: list[Work]) -> Budget:
-    """Returns the part for the first of `gains`, out of what the `earlier` hot spots have left.
+def divide_budget(budget: Budget, gains: list[float], place: int, earlier: list[Work]) -> Budget:
+    """Returns the part for one of `gains`, out of what the `earlier` hot spots have left.
 
     Those are the ones that have ended, so searches that run together end within the budget too.
     It does not depend on what this hot spot or a later one has used, so resuming keeps the parts.
     """
-    share = gains[0] / sum(gains)
+    share = gains[place] / sum(gains[place:])
+    variants = int(budget.max_variants * gains[place] / sum(gains))
+    budget = replace(budget, max_variants=variants if variants > 1 else 0)  # one is no choice
     minutes = max(budget.max_minutes - sum(work.seconds for work in earlier) / 60, 0)
     tokens = max(budget.max_tokens - sum(work.tokens for work in earlier), 0)
     minutes = max(minutes * share, min(minutes, MIN_MINUTES))
@@ -167,8 +169,8 @@ class ModelOptimizer:
             path, work = self.folder / spot.name, works.get(spot.name) or Work()
             budget, outcome = replace(self.budget, max_minutes=0), None
             if spot in chosen:
-                gains = [each.possible_gain for each in chosen[chosen.index(spot) :]]
-                budget = divide_budget(self.budget, gains, [*done])
+                gains = [each.possible_gain for each in chosen]
+                budget = divide_budget(self.budget, gains, chosen.index(spot), [*done])
             has_work = budget.max_minutes or work.run_id or (path / records.KERNEL_FILE).exists()
             if records.digest_package(self.folder, spot.name) not in (None, work.package_digest):
                 work.origin = work.speedup = None  # the user has put a package there

@@ -118,12 +118,14 @@ def test_wrong_use_is_refused_before_any_work(cli, tmp_path, folder, scripted, a
 
 def test_the_budget_follows_the_possible_gain(analysis):
     budget = Budget(max_minutes=100, max_tokens=1000)
-    first = divide_budget(budget, [0.3, 0.1, 0.1], [])
+    first = divide_budget(budget, [0.3, 0.1, 0.1], 0, [])
     assert (first.max_minutes, first.max_tokens) == pytest.approx((60, 600))
-    second = divide_budget(budget, [0.1, 0.1], [Work(seconds=20 * 60, tokens=800)])
+    second = divide_budget(budget, [0.3, 0.1, 0.1], 1, [Work(seconds=20 * 60, tokens=800)])
     assert (second.max_minutes, second.max_tokens) == pytest.approx((40, 100))
-    assert divide_budget(budget, [0.001, 0.5], []).max_minutes == 3
-    assert divide_budget(budget, [0.1], [Work(seconds=101 * 60)]).max_minutes == 0
+    assert (first.max_variants, second.max_variants) == (7, 2)
+    small = divide_budget(budget, [0.01, 0.5], 0, [])
+    assert (small.max_minutes, small.max_variants) == (3, 0)
+    assert divide_budget(budget, [0.1], 0, [Work(seconds=101 * 60)]).max_minutes == 0
     spot = analysis.hot_spots[0].model_copy(update={"share": 0.3, "time_ms": 2, "limit_ms": 1})
     changes = {"a": {}, "b": {"limit_ms": 1.999}, "c": {"in_library": True}}
     spots = [
