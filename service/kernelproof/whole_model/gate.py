@@ -23,6 +23,7 @@ from kernelproof.whole_model.timing import Variant, is_faster, time_in_rounds
 from kernelproof.whole_model.workload import Workload
 
 _MESSAGE_LIMIT = 300
+_NO_GAIN = "The model's time does not fall beyond noise."
 
 
 def gate_folder(workload: Workload, folder: Path, with_compile: bool) -> Result:
@@ -57,8 +58,8 @@ class _Gate:
         applied = self._apply()
         self._check_each(applied)
         self._time_each(applied)
-        # Without the others, a kernel may take over a part of their places.
-        applied = self._apply()
+        if self._kept != [*applied.kernels]:  # the rest may take over some of the dropped places
+            applied = self._apply()
         variants: dict[str, Variant] = {"eager": nullcontext}
         if self._kept and (fault := self._find_fault(partial(_enable, applied, self._kept))):
             self._reject_all(f"With all kernels together, {fault}")
@@ -128,15 +129,24 @@ class _Gate:
                 gated.rejection = f"It never ran. {_explain_no_calls(kernel)}"
 
     def _time_each(self, applied: Applied) -> None:
-        if not (names := self._kept):
+        """Drops kernels that do harm first, one at a time, since they can hide the others' gains.
+
+        That happens if their launches take so long that the GPU waits for the host.
+        """
+        while names := self._kept:
+            variants = {out: partial(_enable, applied, {*names} - {out}) for out in ["", *names]}
+            times = time_in_rounds(self._workload, variants, [("", name) for name in names])
+            for name in names:
+                pairs = zip(times[name], times[""], strict=True)
+                self._found[name].saved_ms = statistics.median(off - on for off, on in pairs)
+            losers = [name for name in names if not is_faster(times[""], times[name])]
+            worst = min(names, key=lambda name: self._found[name].saved_ms)
+            if len(losers) > 1 and is_faster(times[worst], times[""]):
+                self._found[worst].rejection = _NO_GAIN
+                continue
+            for name in losers:
+                self._found[name].rejection = _NO_GAIN
             return
-        variants = {out: partial(_enable, applied, {*names} - {out}) for out in ["", *names]}
-        times = time_in_rounds(self._workload, variants, [("", name) for name in names])
-        for name in names:
-            gated, pairs = self._found[name], zip(times[name], times[""], strict=True)
-            gated.saved_ms = statistics.median(without - with_it for without, with_it in pairs)
-            if not is_faster(times[""], times[name]):
-                gated.rejection = "The model's time does not fall beyond noise."
 
     def _compile(self, applied: Applied) -> Iterator[tuple[str, Variant]]:
         """Yields the variants under `torch.compile`, for comparison, as far as they work."""

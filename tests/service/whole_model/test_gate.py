@@ -71,6 +71,15 @@ def test_a_kernel_whose_calls_another_takes_is_told_so(folder, gate):
     assert "Another kernel was verified" in result.kernels["add_norm_2"].rejection
 
 
+def test_a_gain_that_a_harmful_kernel_hides_is_found(folder, gate):
+    """`add_norm` costs time, and leaves none for the earlier `embedding` to save."""
+    add_package(folder, "embedding", SAVE.format(3) + RIGHT)
+    add_package(folder, "add_norm", SAVE.format(0) + "time.saved_ms = -2\n" + RIGHT)
+    result = gate()
+    assert result.kept == ["embedding"]
+    assert result.kernels["embedding"].saved_ms == pytest.approx(3, abs=0.5)
+
+
 def test_nothing_changes_if_nothing_helps(folder, gate):
     add_package(folder, "add_norm", SAVE.format(-1) + RIGHT)
     add_package(folder, "silu_mul", "return (")
