@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 TORCH_BUILDER = "torch.utils.cpp_extension"
 
@@ -32,6 +32,12 @@ def list_imports(files: Mapping[str, str]) -> set[str]:
             elif not node.level:
                 names += [f"{node.module}.{alias.name}" for alias in node.names]
     return {name.rsplit(".", cut)[0] for name in names for cut in range(name.count(".") + 1)}
+
+
+def list_package_imports(folder: Path) -> set[str]:
+    """Returns what the kernel imports in the package that was written to `folder`."""
+    paths = folder.glob("*/source/**/*.py")
+    return list_imports({str(path): path.read_text("utf-8", "replace") for path in paths})
 
 
 def _list_import_nodes(text: str) -> list[ast.Import | ast.ImportFrom]:

@@ -13,6 +13,7 @@ from typing import Any, Self
 from torch import Tensor, fx, nn
 
 from kernelproof.packaging import import_package
+from kernelproof.packaging.imports import TORCH_BUILDER, list_package_imports
 from kernelproof.whole_model import reports
 from kernelproof.whole_model.graphs.compiling import pretend_to_compile
 from kernelproof.whole_model.graphs.patterns import (
@@ -40,7 +41,7 @@ Function = Callable[..., Any]
 class Kernel:
     """A hot spot's kernel in a live model, and what it has done there."""
 
-    def __init__(self, spot: HotSpot, package: ModuleType) -> None:
+    def __init__(self, spot: HotSpot, package: ModuleType, may_replay: bool) -> None:
         self.name = spot.name
         self.enabled = True
         self.modules: list[str] = []  # those in which it has replaced operators
@@ -49,12 +50,19 @@ class Kernel:
         self._package, self._operators = package, spot.operators
         steps, outputs = tuple(spot.operators.steps), tuple(spot.operators.outputs)
         self.pattern = Pattern(len(spot.operators.dtypes), steps, outputs)
+        self._may_replay = may_replay
         self._bindings: list[Any] = []
+        self._replayers: list[Any] = []
 
     @property
     def calls(self) -> int:
         """How often the kernel ran. Replays of a CUDA graph are not counted."""
-        return sum(binding.kernel_calls for binding in self._bindings)
+        return self.replays + sum(binding.kernel_calls for binding in self._bindings)
+
+    @property
+    def replays(self) -> int:
+        """How many of those calls repeated an earlier one's launches, which saves the host time."""
+        return sum(replayer.replays for replayer in self._replayers)
 
     @property
     def fallback_calls(self) -> int:
@@ -77,11 +85,15 @@ class Kernel:
             return original(*inputs)
 
         def run_kernel(*inputs: Tensor) -> Any:
-            return binding(*inputs) if self.enabled else original(*inputs)
+            return call(*inputs) if self.enabled else original(*inputs)
 
         # The problem's Model has neither weights nor a mode, so any module can stand for it.
-        binding = self._package.bind(nn.Module().eval(), fall_back)
+        call = binding = self._package.bind(nn.Module().eval(), fall_back)
         self._bindings.append(binding)
+        if self._may_replay:
+            from kernelproof.whole_model.replaying import Replayer  # needs Triton
+
+            self._replayers.append(call := Replayer(binding))
         return run_kernel
 
 
@@ -165,9 +177,10 @@ class Applied:
 
 
 def load_kernel(folder: Path, spot: HotSpot) -> Kernel:
-    package = import_package(folder / spot.name / PACKAGE_FOLDER)
+    package = import_package(path := folder / spot.name / PACKAGE_FOLDER)
     package.load()  # builds now, and not in the middle of the model's first call
-    return Kernel(spot, package)
+    imports = list_package_imports(path)  # an extension's launches cannot be recorded
+    return Kernel(spot, package, "triton" in imports and TORCH_BUILDER not in imports)
 
 
 def apply(model: nn.Module, folder: str | os.PathLike[str]) -> Applied:

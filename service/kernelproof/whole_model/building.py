@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from kernelproof.packaging.imports import TORCH_BUILDER, list_imports
+from kernelproof.packaging.imports import TORCH_BUILDER, list_package_imports
 
 _LOAD = "import sys, kernelproof.packaging as p; p.import_package(sys.argv[1]).load()"
 # A build takes up to 4 GB, and a sandbox may by default use half of the memory, for the model too.
@@ -22,14 +22,9 @@ _MOST_AT_ONCE = 6
 
 def build_packages(folders: list[Path]) -> None:
     """Ignores failures: the caller meets them again when it loads the package, and reports them."""
-    native = [folder for folder in folders if _builds_extensions(folder)]
+    native = [folder for folder in folders if TORCH_BUILDER in list_package_imports(folder)]
     by_memory = psutil.virtual_memory().total // _BYTES_FOR_EACH
     at_once = min(len(native), len(os.sched_getaffinity(0)), by_memory, _MOST_AT_ONCE)
     if at_once > 1:
         with ThreadPoolExecutor(at_once) as pool:
             pool.map(subprocess.call, ([sys.executable, "-c", _LOAD, each] for each in native))
-
-
-def _builds_extensions(folder: Path) -> bool:
-    paths = folder.glob("*/source/**/*.py")
-    return TORCH_BUILDER in list_imports({str(p): p.read_text("utf-8", "replace") for p in paths})

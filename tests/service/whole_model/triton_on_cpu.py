@@ -1,0 +1,32 @@
+"""A driver with which Triton compiles as for a GPU, and then launches in its interpreter."""
+
+from types import SimpleNamespace
+
+import torch
+from triton.backends.compiler import GPUTarget
+from triton.runtime.interpreter import InterpretedFunction
+
+_SETTINGS = 9  # a launcher's arguments before the kernel's own
+
+
+def _make_launcher(source, _metadata):
+    interpreted = InterpretedFunction(source.fn.fn)
+
+    def launch(*given):
+        with torch._C._DisableTorchDispatch():  # PyTorch does not see a real launch either
+            interpreted.run(*given[_SETTINGS:], grid=given[:3], warmup=False)
+
+    return launch
+
+
+DRIVER = SimpleNamespace(
+    launcher_cls=_make_launcher,
+    get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    get_current_device=lambda: None,  # the index of the CPU
+    get_current_stream=lambda _device: 0,
+    utils=SimpleNamespace(
+        get_device_properties=lambda _device: {"max_shared_mem": 1 << 16},
+        load_binary=lambda *_: (1, 1, 32, 0, 1024),
+        unload_module=lambda *_: None,
+    ),
+)
