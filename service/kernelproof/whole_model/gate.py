@@ -23,7 +23,6 @@ from kernelproof.whole_model.timing import Variant, is_faster, time_in_rounds
 from kernelproof.whole_model.workload import Workload
 
 _MESSAGE_LIMIT = 300
-_NO_GAIN = "The model's time does not fall beyond noise."
 
 
 def gate_folder(workload: Workload, folder: Path, with_compile: bool) -> Result:
@@ -129,9 +128,9 @@ class _Gate:
                 gated.rejection = f"It never ran. {_explain_no_calls(kernel)}"
 
     def _time_each(self, applied: Applied) -> None:
-        """Drops kernels that do harm first, one at a time, since they can hide the others' gains.
+        """Drops the worse half of the harmful kernels, and times again, until none hides a gain.
 
-        That happens if their launches take so long that the GPU waits for the host.
+        They hide one if their launches take so long that the GPU waits for the host.
         """
         while names := self._kept:
             variants = {out: partial(_enable, applied, {*names} - {out}) for out in ["", *names]}
@@ -140,13 +139,13 @@ class _Gate:
                 pairs = zip(times[name], times[""], strict=True)
                 self._found[name].saved_ms = statistics.median(off - on for off, on in pairs)
             losers = [name for name in names if not is_faster(times[""], times[name])]
-            worst = min(names, key=lambda name: self._found[name].saved_ms)
-            if len(losers) > 1 and is_faster(times[worst], times[""]):
-                self._found[worst].rejection = _NO_GAIN
-                continue
-            for name in losers:
-                self._found[name].rejection = _NO_GAIN
-            return
+            harmful = [name for name in losers if is_faster(times[name], times[""])]
+            harmful.sort(key=lambda name: self._found[name].saved_ms)
+            dropped = harmful[: (len(harmful) + 1) // 2] or losers
+            for name in dropped:
+                self._found[name].rejection = "The model's time does not fall beyond noise."
+            if dropped == losers:
+                return
 
     def _compile(self, applied: Applied) -> Iterator[tuple[str, Variant]]:
         """Yields the variants under `torch.compile`, for comparison, as far as they work."""

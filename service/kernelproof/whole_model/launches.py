@@ -107,7 +107,7 @@ class _Recorder(TorchDispatchMode):
                 (at, self._number(a)) for at, a in enumerate(arguments) if isinstance(a, Tensor)
             ]
             others = [None if isinstance(each, Tensor) else each for each in arguments]
-            if stream != own_stream or not all(map(_is_constant, tree_leaves(others))):
+            if stream != own_stream or not all(map(_is_constant, others)):
                 raise _NotRepeatable
             plan.launches.append((kernel[(*map(int, grid), 1, 1)[:3]], others, places))
         is_single = isinstance(result, Tensor)
@@ -149,6 +149,8 @@ def _watch_launches(launches: list[tuple[Any, ...]]) -> Iterator[None]:
 
 
 def _is_constant(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
     if isinstance(value, int):
         return value < _LEAST_ADDRESS
     return value is None or isinstance(value, float | str)

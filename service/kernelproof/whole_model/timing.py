@@ -51,7 +51,7 @@ def time_in_rounds(
     """Times each variant once a round, in a random order, so that drift affects all alike.
 
     `gains` pairs a variant with one that it should beat. If one of them is ahead, but not beyond
-    noise, a second and longer series of rounds follows.
+    noise, a second and longer series of rounds follows, unless another is clearly behind.
     """
     for variant in variants.values():
         with variant():
@@ -68,6 +68,8 @@ def time_in_rounds(
             for name in order.sample([*variants], len(variants)):
                 with variants[name]():
                     times[name].append(time_workload_ms(workload))
+        if any(is_faster(times[baseline], times[name]) for name, baseline in gains):
+            break  # the caller drops that one, and times the rest again
         chances = (_find_chance(times[name], times[baseline]) for name, baseline in gains)
         if not any(_FALSE_GAIN_RATE < chance < _LEAST_PROMISE for chance in chances):
             break

@@ -38,7 +38,7 @@ def add(x, y, out=None, unused=0):
 def add_in_halves(x, y):
     out = x.new_empty(x.numel())
     for parts in zip(x.view(2, -1), y.view(2, -1), out.view(2, -1), strict=True):
-        add(*parts)
+        add(*parts, unused=x.stride())
     return (out.view_as(x),)
 
 
