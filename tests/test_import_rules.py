@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 SANDBOX_DOORS = (
     *("protocol", "worker.executor", "worker.device_calls", "cluster"),
     *("common.findings", "common.sizes", "common.source", "common.submission"),
-    *("common.definitions", "common.roofline", "common.size_ranges"),
+    *("common.definitions", "common.roofline", "common.size_ranges", "common.alignment"),
 )
 # These take the caller's own tensors and modules, and are imported only on first use.
 WITH_TORCH = ("kernelproof.functions", "kernelproof.testing", "kernelproof.whole_model")

@@ -28,8 +28,6 @@ from kernelproof.whole_model.records import (
 from kernelproof.whole_model.structure import describe_structure
 from kernelproof.whole_model.timing import time_workload_ms
 from kernelproof.whole_model.workload import Call, Workload, check_ranges, make_probe, read_sizes
-from kernelproof_sandbox.common.messages import Span
-from kernelproof_sandbox.harness.probes.gpu_trace import measure_busy_ms, trace_gpu
 
 _TIMED_RUNS = 8
 _MAX_NAME_LENGTH = 40
@@ -134,12 +132,13 @@ def analyze_workload(workload: Workload) -> Analysis:
 
 
 def _measure_gpu_busy_ms(workload: Workload) -> float:
-    """Returns 0 on a CPU, and where the profiler cannot start."""
-    spans: list[Span] = []
-    if workload.device.type == "cuda":
-        with trace_gpu(spans):
-            time_workload_ms(workload)
-    return measure_busy_ms(spans)
+    """Returns 0 on a CPU, and where the profiler sees nothing."""
+    if workload.device.type != "cuda":
+        return 0.0
+    activities = [torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=activities, acc_events=True) as profiler:
+        time_workload_ms(workload)
+    return float(sum(each.device_time_total for each in profiler.key_averages())) / 1000
 
 
 def _sum_times(group: Group) -> float:
