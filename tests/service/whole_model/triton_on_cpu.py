@@ -6,7 +6,7 @@ import torch
 from triton.backends.compiler import GPUTarget
 from triton.runtime.interpreter import InterpretedFunction
 
-_SETTINGS = 9  # a launcher's arguments before the kernel's own
+from kernelproof_sandbox.languages.triton.hooks import LAUNCH_SETTINGS
 
 
 def _make_launcher(source, _metadata):
@@ -14,7 +14,7 @@ def _make_launcher(source, _metadata):
 
     def launch(*given):
         with torch._C._DisableTorchDispatch():  # PyTorch does not see a real launch either
-            interpreted.run(*given[_SETTINGS:], grid=given[:3], warmup=False)
+            interpreted.run(*given[LAUNCH_SETTINGS:], grid=given[:3], warmup=False)
 
     return launch
 
