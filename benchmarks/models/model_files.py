@@ -71,7 +71,8 @@ def list_cases(small: bool) -> dict[str, Case]:
         narrow | {"intermediate_size": 256, "num_key_value_heads": 2},
     )
     llama = ("LlamaConfig", "AutoModelForCausalLM", llama_settings)
-    gpt2 = ("GPT2Config", "AutoModelForCausalLM", pick({}, narrow))
+    gpt2 = ("GPT2Config", "AutoModel", pick({}, narrow))
+    gpt2_logits = ("GPT2Config", "AutoModelForCausalLM", pick({}, narrow))
     bert = ("BertConfig", "AutoModel", pick({}, narrow | {"intermediate_size": 256}))
     stages = {"embedding_size": 16, "hidden_sizes": [32, 64], "depths": [2, 2]}
     resnet = ("ResNetConfig", "AutoModelForImageClassification", pick({}, stages))
@@ -82,6 +83,8 @@ def list_cases(small: bool) -> dict[str, Case]:
         "gpt2": Case(write(*gpt2, _TEXT, **text(16, 1024))),
         "bert": Case(write(*bert, _TEXT, **text(32, 512))),
         "resnet": Case(write(*resnet, _IMAGES, batch=pick(128, 8))),
+        # Reported apart, since padding its last product alone saves over a third of its time.
+        "gpt2_logits": Case(write(*gpt2_logits, _TEXT, **text(16, 1024))),
         "generate": Case(
             write(*llama, _PROMPT, ranges, batch=4, tokens=pick(128, 32)),
             "generate",

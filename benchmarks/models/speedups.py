@@ -3,10 +3,10 @@
     python -m benchmarks.models.speedups [CASE ...] [--small] [--no-compile] [--folder DIR] [FLAGS]
     python -m benchmarks.models.speedups --kernels benchmarks/models/kernels
 
-The cases are llama, gpt2, bert, resnet, generate and training. Other flags, such as `--model=NAME`,
-go to `optimize`. With the same --folder, a later run keeps the kernels of an earlier one, and also
-tries those that were added as DIR/CASE/HOT_SPOT/kernel.py. Each case is timed here once more,
-apart from the gate that chose its kernels.
+The cases are llama, gpt2, bert, resnet, gpt2_logits, generate and training. Other flags, such as
+`--model=NAME`, go to `optimize`. With the same --folder, a later run keeps the kernels of an
+earlier one, and also tries those that were added as DIR/CASE/HOT_SPOT/kernel.py. Each case is timed
+here once more, apart from the gate that chose its kernels.
 
 Each file in --kernels has a line `# Replaces: REGEX`, and is added to every hot spot whose
 reference matches that. It may have several. After one, a line such as `# With: {"STRIDE": 2}` sets
