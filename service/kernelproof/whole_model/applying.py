@@ -33,6 +33,7 @@ from kernelproof.whole_model.records import (
     Result,
     digest_package,
 )
+from kernelproof.whole_model.replay_operator import define_operator
 from kernelproof.whole_model.structure import check_structure
 
 Function = Callable[..., Any]
@@ -76,7 +77,7 @@ class Kernel:
         values = map(value_of, match.inputs)
         return all(map(_fits, values, self._operators.dtypes, self._operators.dims))
 
-    def bind(self, original: Function) -> Function:
+    def bind(self, original: Function, for_compiler: bool) -> Function:
         """Returns a function that runs the kernel for verified calls, and otherwise `original`."""
 
         def fall_back(*inputs: Tensor) -> Any:
@@ -93,7 +94,10 @@ class Kernel:
         if self._may_replay:
             from kernelproof.whole_model.replaying import Replayer  # needs Triton
 
-            self._replayers.append(call := Replayer(binding))
+            self._replayers.append(replayer := Replayer(binding))
+            call = replayer.run
+            if for_compiler:
+                call = define_operator(self.name, self.pattern, call, binding)
         return run_kernel
 
 
@@ -111,7 +115,7 @@ class Applied:
         self, model: nn.Module, kernels: Sequence[Kernel], untraced: Sequence[str]
     ) -> None:
         self.kernels = {kernel.name: kernel for kernel in kernels}
-        self._functions: dict[tuple[Kernel, ...], Function] = {}
+        self._functions: dict[tuple[tuple[Kernel, ...], bool], Function] = {}
         roots = dict.fromkeys(root for kernel in kernels for root in kernel.roots)
         self.tracing = Tracing(model, roots, untraced if roots else (), self._rewrite)
         self.tracing.install()
@@ -130,7 +134,7 @@ class Applied:
         """A backend for `torch.compile` that keeps the kernels, and gives Inductor the rest."""
         from torch import _inductor  # slow to import
 
-        self._rewrite("", graph)
+        self._rewrite("", graph, for_compiler=True)
         options = _inductor.list_mode_options(mode or "default") | (options or {})
         # A package accepts tensors without values only while this is set, as torch 2.11 does not.
         with pretend_to_compile():
@@ -153,7 +157,7 @@ class Applied:
         reasons = [k.fallback_reason for k in self.kernels.values() if k.fallback_reason]
         return "\n".join([*table, *reasons])
 
-    def _rewrite(self, root: str, module: fx.GraphModule) -> Function:
+    def _rewrite(self, root: str, module: fx.GraphModule, for_compiler: bool = False) -> Function:
         """Replaces the longest chains first, since a short one may be a part of them."""
         steps, rewriter = describe_graph(module.graph), Rewriter(module.graph)
         patterns = dict.fromkeys(kernel.pattern for kernel in self.kernels.values())
@@ -161,19 +165,19 @@ class Applied:
         for match in [match for each in longest_first for match in find_matches(each, steps)]:
             same = (k for k in self.kernels.values() if k.pattern == match.pattern)
             fitting = tuple(kernel for kernel in same if kernel.fits(match))
-            if fitting and rewriter.replace(match, self._chain(fitting)):
+            if fitting and rewriter.replace(match, self._chain(fitting, for_compiler)):
                 for kernel in fitting:
                     kernel.modules = [*dict.fromkeys([*kernel.modules, match.locate(root)])]
         module.recompile()
         return module.forward
 
-    def _chain(self, kernels: tuple[Kernel, ...]) -> Function:
+    def _chain(self, kernels: tuple[Kernel, ...], for_compiler: bool) -> Function:
         """Returns a function that tries each kernel in turn, and last the operators themselves."""
-        if kernels not in self._functions:
+        if (key := (kernels, for_compiler)) not in self._functions:
             first, others = kernels[0], kernels[1:]
-            original = self._chain(others) if others else first.pattern.to_function()
-            self._functions[kernels] = first.bind(original)
-        return self._functions[kernels]
+            original = self._chain(others, for_compiler) if others else first.pattern.to_function()
+            self._functions[key] = first.bind(original, for_compiler)
+        return self._functions[key]
 
 
 def load_kernel(folder: Path, spot: HotSpot) -> Kernel:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -30,6 +31,7 @@ _ALLOCATIONS = {
 }
 _LEAST_ADDRESS = 1 << 32  # a larger number may be a pointer, which would be stale in a later call
 _MOST_BYTES = 1 << 30  # of a call; beyond that, the GPU takes longer than the host anyway
+_STREAM_PLACE = 3  # among a launcher's arguments, after the grid
 _patching = threading.Lock()
 
 
@@ -39,27 +41,41 @@ class _NotRepeatable(Exception):
 
 @dataclass
 class Plan:
-    """Tensors are numbered: first the inputs, then the buffers, then the views of both."""
+    """Tensors are numbered: the inputs, then the buffers, then the results that are views."""
 
     device: torch.device
     buffers: list[tuple[Sizes, Sizes, torch.dtype]] = field(default_factory=list)
     views: list[tuple[int, Sizes, Sizes, int]] = field(default_factory=list)  # base, layout, offset
-    # Each has a launcher, its arguments, and the places of the tensors among them.
-    launches: list[tuple[Any, list[Any], list[tuple[int, int]]]] = field(default_factory=list)
+    # Each has a launcher, its arguments, and for each pointer its place, tensor and byte offset.
+    launches: list[tuple[Any, list[Any], list[tuple[int, int, int]]]] = field(default_factory=list)
+    kernels: list[CompiledKernel] = field(default_factory=list)  # loaded only while they live
     outputs: int | list[int] = 0
 
-    def run(self, inputs: Sequence[Tensor], allocate: Any = torch.empty_strided) -> Any:
-        tensors = [*inputs]
-        for shape, strides, dtype in self.buffers:
-            tensors.append(allocate(shape, strides, dtype=dtype, device=self.device))
+    def __post_init__(self) -> None:
+        # What Inductor's code allocates with. It takes a third of `torch.empty_strided`'s time.
+        self._allocate = getattr(torch._C._dynamo.guards, f"_empty_strided_{self.device.type}")
+        self._find_stream = partial(driver.active.get_current_stream, self.device.index)
+
+    def run(self, inputs: Sequence[Tensor], addresses: list[int], poisons: bool = False) -> Any:
+        """Takes the inputs' addresses, and extends that list. The device must be the current one.
+
+        With `poisons`, no buffer can still hold an earlier call's result.
+        """
+        tensors, stream = [*inputs], self._find_stream()
+        for layout in self.buffers:
+            tensors.append(buffer := self._allocate(*layout))
+            addresses.append(buffer.data_ptr())
+            if poisons:
+                buffer.untyped_storage().fill_(0xFF)
+        for launch, recorded, pointers in self.launches:
+            arguments = recorded.copy()
+            arguments[_STREAM_PLACE] = stream
+            for place, number, offset in pointers:
+                arguments[place] = addresses[number] + offset
+            launch(*arguments)
         for number, shape, strides, offset in self.views:
             base = tensors[number]
             tensors.append(base.as_strided(shape, strides, base.storage_offset() + offset))
-        for launch, recorded, places in self.launches:
-            arguments = recorded.copy()
-            for place, number in places:
-                arguments[place] = tensors[number]
-            launch(*arguments)
         if isinstance(self.outputs, int):
             return tensors[self.outputs]
         return tuple([tensors[number] for number in self.outputs])
@@ -74,7 +90,7 @@ def record(function: Callable[..., Any], inputs: Sequence[Tensor]) -> tuple[Any,
         result = function(*inputs)
     with suppress(_NotRepeatable, torch.OutOfMemoryError):
         plan = recorder.make_plan(result)
-        again = tree_leaves(plan.run(inputs, _allocate_filled))
+        again = tree_leaves(plan.run(inputs, [each.data_ptr() for each in inputs], poisons=True))
         if all(map(_has_same_bits, again, tree_leaves(result))):
             return result, plan
     return result, None
@@ -102,33 +118,47 @@ class _Recorder(TorchDispatchMode):
         if sum(each.nbytes for each in self._owners) > _MOST_BYTES:
             raise _NotRepeatable
         plan, own_stream = self._plan, driver.active.get_current_stream(self._plan.device.index)
-        for kernel, grid, stream, arguments in self.launches:
-            places = [
-                (at, self._number(a)) for at, a in enumerate(arguments) if isinstance(a, Tensor)
-            ]
-            others = [None if isinstance(each, Tensor) else each for each in arguments]
-            if stream != own_stream or not all(map(_is_constant, others)):
+        for kernel, grid, stream, given in self.launches:
+            if stream != own_stream or not all(
+                isinstance(a, Tensor) or _is_constant(a) for a in given
+            ):
                 raise _NotRepeatable
-            plan.launches.append((kernel[(*map(int, grid), 1, 1)[:3]], others, places))
+            # What a launcher takes before the kernel's arguments. The three None are for hooks.
+            settings = (stream, kernel.function, kernel.packed_metadata, None, None, None)
+            arguments, pointers = [*(*map(int, grid), 1, 1)[:3], *settings, *given], []
+            for place, each in enumerate(arguments):
+                if isinstance(each, Tensor):
+                    number = self._find_owner(each)
+                    pointers.append(
+                        (place, number, each.data_ptr() - self._owners[number].data_ptr())
+                    )
+                    arguments[place] = None
+            plan.launches.append((kernel.run, arguments, pointers))
+            plan.kernels.append(kernel)
         is_single = isinstance(result, Tensor)
         plan.outputs = self._number(result) if is_single else [*map(self._number, result)]
         return plan
 
-    def _number(self, tensor: Any) -> int:
-        """Returns the number of an input or a buffer, or adds the tensor as a view of one."""
+    def _find_owner(self, tensor: Any) -> int:
+        """Returns the number of the input or buffer whose memory the tensor uses."""
         if not isinstance(tensor, Tensor):
             raise _NotRepeatable
-        for number, owner in enumerate(self._owners):
-            if owner is tensor:
-                return number
-        memory = tensor.untyped_storage().data_ptr()
-        bases = [n for n, o in enumerate(self._owners) if o.untyped_storage().data_ptr() == memory]
-        if len(bases) != 1 or (base := self._owners[bases[0]]).dtype != tensor.dtype:
+        owners, memory = [*enumerate(self._owners)], tensor.untyped_storage().data_ptr()
+        found = [number for number, owner in owners if owner is tensor]
+        found = found or [n for n, owner in owners if owner.untyped_storage().data_ptr() == memory]
+        if len(found) != 1:
             raise _NotRepeatable
-        offset = int(tensor.storage_offset() - base.storage_offset())
-        if (tensor.shape, tensor.stride(), offset) == (base.shape, base.stride(), 0):
-            return bases[0]
-        self._plan.views.append((bases[0], tuple(tensor.shape), tensor.stride(), offset))
+        return found[0]
+
+    def _number(self, result: Any) -> int:
+        """Returns the number of an input or a buffer, or adds the result as a view of one."""
+        base = self._owners[number := self._find_owner(result)]
+        if base.dtype != result.dtype:
+            raise _NotRepeatable
+        offset = int(result.storage_offset() - base.storage_offset())
+        if (result.shape, result.stride(), offset) == (base.shape, base.stride(), 0):
+            return number
+        self._plan.views.append((number, tuple(result.shape), result.stride(), offset))
         return len(self._owners) + len(self._plan.views) - 1
 
 
@@ -154,13 +184,6 @@ def _is_constant(value: object) -> bool:
     if isinstance(value, int):
         return value < _LEAST_ADDRESS
     return value is None or isinstance(value, float | str)
-
-
-def _allocate_filled(*layout: Sizes, **kind: Any) -> Tensor:
-    """Returns memory that cannot still hold an earlier call's result."""
-    tensor = torch.empty_strided(*layout, **kind)
-    tensor.untyped_storage().fill_(0xFF)  # type: ignore[attr-defined]
-    return tensor
 
 
 def _has_same_bits(*tensors: Tensor) -> bool:

@@ -38,8 +38,9 @@ MIN_MINUTES = 3.0  # a shorter search would end before its first kernels are jud
 # Hot spots to work on together. On a CPU, the others' builds would disturb a timing.
 AT_ONCE = {"cuda": 6, "cpu": 1}
 
-# Where the GPU is busy for more of a model's time, a launch's cost hides behind earlier work.
-_GPU_BOUND_SHARE = 0.8
+# Where the GPU is busy for more of a model's time, kernels are ranked by their time on it. A launch
+# then mostly hides behind earlier work, and `apply` makes it cheaper than it is in a trial.
+_GPU_BOUND_SHARE = 0.5
 _DRAFT_FOLDER = ".package-draft"
 
 

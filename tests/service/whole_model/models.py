@@ -64,7 +64,7 @@ class bind:
         self.forward, self.kernel_calls, self.fallback_calls = forward, 0, 0
 
     def explain(self, *inputs):
-        return "It was not verified for this call."
+        return None if {accepts} else "It was not verified for this call."
 
     def __call__(self, *inputs):
         if not ({accepts}):

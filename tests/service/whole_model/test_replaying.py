@@ -80,7 +80,7 @@ def call_often(function, calls=CALLS, **kind):
 @pytest.mark.parametrize("kernel", [add, add_in_halves])
 def test_frequent_calls_are_replayed(kernel, mode):
     with mode():
-        call_often(replayer := Replayer(Binding(kernel)))
+        call_often((replayer := Replayer(Binding(kernel))).run)
     assert replayer.replays == 2
 
 
@@ -98,12 +98,12 @@ def test_frequent_calls_are_replayed(kernel, mode):
 )
 def test_a_call_that_does_more_than_launch_is_not_replayed(kernel):
     with torch.inference_mode():
-        call_often(replayer := Replayer(Binding(kernel)))
+        call_often((replayer := Replayer(Binding(kernel))).run)
     assert replayer.replays == 0
 
 
 def test_calls_that_differ_from_the_recorded_one_go_to_the_package():
-    call_often(replayer := Replayer(Binding(add)))
+    call_often((replayer := Replayer(Binding(add))).run)
     x, y = draw(4, 32), draw(4, 32)
     others = [
         (draw(8, 16), draw(8, 16)),
@@ -114,27 +114,63 @@ def test_calls_that_differ_from_the_recorded_one_go_to_the_package():
         (x, x),
     ]
     for inputs in others:
-        assert replayer(*inputs).equal(torch.add(*inputs))
+        assert replayer.run(*inputs).equal(torch.add(*inputs))
     with torch.autocast(DEVICE):
-        replayer(x, y)
+        replayer.run(x, y)
     assert replayer.replays == 2
 
 
 def test_what_a_package_falls_back_to_is_not_recorded():
-    call_often(replayer := Replayer(Binding(add)), CALLS_BEFORE_RECORDING)
-    call_often(replayer, dtype=torch.float64)
+    call_often((replayer := Replayer(Binding(add))).run, CALLS_BEFORE_RECORDING)
+    call_often(replayer.run, dtype=torch.float64)
     assert replayer.replays == 0
 
 
-def test_apply_replays_and_counts_a_triton_kernel(tmp_path):
+def test_a_second_layout_of_one_shape_is_recorded_too():
+    call_often((replayer := Replayer(Binding(add))).run)
+    with torch.inference_mode():
+        call_often(replayer.run)
+    assert replayer.replays == 4
+
+
+def test_a_call_that_needs_gradients_is_not_replayed():
+    replayer, inputs = Replayer(Binding(add)), (draw(4, 32).requires_grad_(), draw(4, 32))
+    for mode in (torch.no_grad, torch.enable_grad):
+        with mode():
+            for _ in range(CALLS):
+                replayer.run(*inputs)
+    assert replayer.replays == 2
+
+
+def add_into_a_slice(x, y):
+    if torch.compiler.is_compiling():  # a real package then calls its own operator
+        return x + y
+    return add(x, y, x.new_empty(2, *x.shape)[1])
+
+
+@pytest.fixture
+def applied_to(tmp_path):
     model, folder = Function(lambda x, y: x + y), tmp_path / "kernels"
     (analysis := kernelproof.analyze(model, (draw(4, 32), draw(4, 32)))).save(folder)
     (spot,) = analysis.hot_spots
-    add_package(folder, spot.name, f"import sys\nreturn sys.modules[{__name__!r}].add(*inputs)")
+    body = f"import sys\nreturn sys.modules[{__name__!r}].add_into_a_slice(*inputs)"
+    add_package(folder, spot.name, body, accepts="inputs[0].shape[0] == 4")
     (source := folder / spot.name / "package/stand_in/source").mkdir()
     (source / "kernel.py").write_text("import triton")
     keep(folder, spot.name)
     with kernelproof.apply(model, folder) as applied:
-        call_often(model)
-    kernel = applied.kernels[spot.name]
+        yield model, applied, applied.kernels[spot.name]
+
+
+def test_apply_replays_and_counts_a_triton_kernel(applied_to):
+    model, _, kernel = applied_to
+    call_often(model)
     assert (kernel.calls, kernel.replays) == (CALLS, 2)
+
+
+def test_a_kernel_is_replayed_under_torch_compile(applied_to):
+    model, applied, kernel = applied_to
+    compiled = torch.compile(model, backend=applied.backend, fullgraph=True)
+    call_often(compiled)
+    assert kernel.replays == 2
+    assert compiled(draw(4, 32), draw(4, 32)).storage_offset() == 0

@@ -1,5 +1,6 @@
 """A driver with which Triton compiles as for a GPU, and then launches in its interpreter."""
 
+import ctypes
 from types import SimpleNamespace
 
 import torch
@@ -8,13 +9,23 @@ from triton.runtime.interpreter import InterpretedFunction
 
 from kernelproof_sandbox.languages.triton.hooks import LAUNCH_SETTINGS
 
+_POINTERS = {"*fp32": torch.float32, "*fp64": torch.float64}
+
+
+def _to_tensor(argument, kind):
+    """A launcher takes an address for a pointer too. The interpreter needs a tensor at it."""
+    if isinstance(argument, int) and kind in _POINTERS:
+        return torch.frombuffer(ctypes.c_double.from_address(argument), dtype=_POINTERS[kind])
+    return argument
+
 
 def _make_launcher(source, _metadata):
     interpreted = InterpretedFunction(source.fn.fn)
 
     def launch(*given):
         with torch._C._DisableTorchDispatch():  # PyTorch does not see a real launch either
-            interpreted.run(*given[LAUNCH_SETTINGS:], grid=given[:3], warmup=False)
+            arguments = map(_to_tensor, given[LAUNCH_SETTINGS:], source.signature.values())
+            interpreted.run(*arguments, grid=given[:3], warmup=False)
 
     return launch
 

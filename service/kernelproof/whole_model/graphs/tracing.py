@@ -24,6 +24,7 @@ _numbers = itertools.count()
 # `config.patch` does the same, but takes several times as long, and this is done in every call.
 _change_settings = torch._dynamo.config._make_closure_patcher(
     recompile_limit=MAX_GRAPHS,
+    record_runtime_overhead=False,  # marks for the profiler, which cost time in every call
     skip_nnmodule_hook_guards=False,  # or a hook that is added later would never run
     suppress_errors=True,  # what Dynamo fails on runs as it did before
 )
