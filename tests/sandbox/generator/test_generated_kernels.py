@@ -127,6 +127,18 @@ def test_listed_sizes_are_compiled_in_and_ranges_are_not(generate, judge, ranges
     assert result.verdict == "correct", result.summary
 
 
+@pytest.mark.parametrize("parts", ["[empty, x]", "[x]"])
+@pytest.mark.parametrize("order", [(0, 2, 1, 3), (0, 3, 1, 2)])
+@pytest.mark.extra
+def test_a_concatenation_has_pytorchs_layout(generate, parts, order):
+    drawn = f"[torch.empty(0), torch.randn(2, 3, 4, 5).permute{order}]"
+    reference = problem(f"empty, x: return torch.cat({parts}, 2) + 1", drawn)
+    exec(reference, module := {})
+    expected = module["Model"]()(*module["get_inputs"]())
+    kernel = generate(reference, "cuda")["inductor"]
+    assert f"empty_strided({tuple(expected.shape)}, {expected.stride()}" in kernel.kernel_code
+
+
 def test_a_backward_pass_without_gradients_is_named_as_the_cause(generate):
     kernel = generate(problem("x: return x > 0", f"[{X}]"), "cuda", backward=True)["inductor"]
     assert "no output has a gradient" in kernel.description

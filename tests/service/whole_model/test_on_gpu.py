@@ -21,7 +21,7 @@ def test_the_kernels_run_alone_in_a_cuda_graph_and_under_compile(cli, tmp_path):
     flags = ("--max-variants", 0, "--no-compare-compile")
     done = cli("optimize", "model.py", "--whole-model", "-o", "kernels", *flags)
     assert done.exit_code == 0, done.output
-    assert "The GPU is busy for" in done.stdout and "by GPU time and" in done.stdout
+    assert "The GPU is busy for" in done.stderr and "by GPU time and" in done.stderr
     model = load(WIDE)["Model"]().eval().cuda()
     ids, later_ids = (draw_ids(3, 77).cuda() for _ in range(2))
 

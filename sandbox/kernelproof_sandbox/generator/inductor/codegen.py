@@ -13,7 +13,7 @@ from torch._inductor.fx_passes import joint_graph
 from torch._inductor.graph import GraphLowering
 
 from kernelproof_sandbox.devices import DeviceProperties
-from kernelproof_sandbox.generator.inductor.padding import list_decompositions
+from kernelproof_sandbox.generator.inductor.decompositions import list_decompositions
 from kernelproof_sandbox.generator.source import Unsupported
 from kernelproof_sandbox.generator.tracing import Trace
 

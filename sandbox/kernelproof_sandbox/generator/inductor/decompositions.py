@@ -1,6 +1,10 @@
-"""Pads large 16-bit matrix products whose rows are not aligned, such as GPT-2's 50,257 logits.
+"""Changes how Inductor decomposes matrix products and concatenations.
 
-cuBLAS has only a slow kernel for those. Inductor pads too, but only after timing both on a GPU.
+Large 16-bit products whose rows are not aligned, such as GPT-2's 50,257 logits, are padded. cuBLAS
+has only a slow kernel for those. Inductor pads too, but only after timing both on a GPU.
+
+A concatenation keeps PyTorch's layout. If all its parts but one are empty, as in a new key-value
+cache, Inductor would keep that part's, and a package would have to copy the result again.
 """
 
 from collections.abc import Callable
@@ -9,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._inductor.decomposition import select_decomp_table
+from torch._prims_common import suggest_memory_format
 from torch.nn.functional import pad
 
 from kernelproof_sandbox.common.alignment import count_padding
@@ -17,7 +22,7 @@ aten = torch.ops.aten
 
 
 def list_decompositions() -> dict[Any, Callable[..., Any]]:
-    """Returns Inductor's decompositions, with padding before those of `mm` and `addmm`."""
+    """Returns Inductor's decompositions, with those changes."""
     table = select_decomp_table()
 
     def mm(left: Tensor, right: Tensor) -> Any:
@@ -29,7 +34,13 @@ def list_decompositions() -> dict[Any, Callable[..., Any]]:
             return table[aten.addmm.default](bias, left, right, beta=beta, alpha=alpha)
         return product.contiguous()
 
-    return table | {aten.mm.default: mm, aten.addmm.default: addmm}
+    def cat(tensors: list[Tensor], dim: int = 0) -> Any:
+        if (joined := table[aten.cat.default](tensors, dim)) is NotImplemented:
+            return joined
+        first, *others = {suggest_memory_format(each) for each in tensors}
+        return joined.contiguous(memory_format=torch.contiguous_format if others else first)
+
+    return table | {aten.mm.default: mm, aten.addmm.default: addmm, aten.cat.default: cat}
 
 
 def _multiply_padded(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor | None:
