@@ -52,7 +52,7 @@ class Plan:
     outputs: int | list[int] = 0
 
     def __post_init__(self) -> None:
-        # What Inductor's code allocates with. It takes a third of `torch.empty_strided`'s time.
+        # Inductor's code allocates with this too, since it skips PyTorch's dispatcher.
         self._allocate = getattr(torch._C._dynamo.guards, f"_empty_strided_{self.device.type}")
         self._find_stream = partial(driver.active.get_current_stream, self.device.index)
 
@@ -117,27 +117,27 @@ class _Recorder(TorchDispatchMode):
             raise _NotRepeatable
         if sum(each.nbytes for each in self._owners) > _MOST_BYTES:
             raise _NotRepeatable
-        plan, own_stream = self._plan, driver.active.get_current_stream(self._plan.device.index)
-        for kernel, grid, stream, given in self.launches:
-            if stream != own_stream or not all(
-                isinstance(a, Tensor) or _is_constant(a) for a in given
-            ):
-                raise _NotRepeatable
-            # What a launcher takes before the kernel's arguments. The three None are for hooks.
-            settings = (stream, kernel.function, kernel.packed_metadata, None, None, None)
-            arguments, pointers = [*(*map(int, grid), 1, 1)[:3], *settings, *given], []
-            for place, each in enumerate(arguments):
-                if isinstance(each, Tensor):
-                    number = self._find_owner(each)
-                    pointers.append(
-                        (place, number, each.data_ptr() - self._owners[number].data_ptr())
-                    )
-                    arguments[place] = None
-            plan.launches.append((kernel.run, arguments, pointers))
-            plan.kernels.append(kernel)
+        for launch in self.launches:
+            self._add_launch(*launch)
         is_single = isinstance(result, Tensor)
-        plan.outputs = self._number(result) if is_single else [*map(self._number, result)]
-        return plan
+        self._plan.outputs = self._number(result) if is_single else [*map(self._number, result)]
+        return self._plan
+
+    def _add_launch(self, kernel: Any, grid: Any, stream: int, given: tuple[Any, ...]) -> None:
+        if stream != driver.active.get_current_stream(self._plan.device.index):
+            raise _NotRepeatable
+        if not all(isinstance(each, Tensor) or _is_constant(each) for each in given):
+            raise _NotRepeatable
+        # What a launcher takes between the grid and the kernel's arguments. Three are for hooks.
+        settings = (stream, kernel.function, kernel.packed_metadata, None, None, None)
+        arguments, pointers = [*(*map(int, grid), 1, 1)[:3], *settings, *given], []
+        for place, each in enumerate(arguments):
+            if isinstance(each, Tensor):
+                owner = self._owners[number := self._find_owner(each)]
+                pointers.append((place, number, each.data_ptr() - owner.data_ptr()))
+                arguments[place] = None
+        self._plan.launches.append((kernel.run, arguments, pointers))
+        self._plan.kernels.append(kernel)
 
     def _find_owner(self, tensor: Any) -> int:
         """Returns the number of the input or buffer whose memory the tensor uses."""

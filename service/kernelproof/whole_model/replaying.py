@@ -43,9 +43,8 @@ class Replayer:
         for check, was_grad_enabled, plan in self._plans.get(inputs[0].shape, ()):
             if was_grad_enabled is _is_grad_enabled() and check(*inputs):
                 addresses = [*map(Tensor.data_ptr, inputs)]
-                if gcd(*addresses) % _ALIGNMENT or (
-                    self._has_several_gpus and not _is_current(plan.device)
-                ):
+                is_other_gpu = self._has_several_gpus and not _is_current(plan.device)
+                if is_other_gpu or gcd(*addresses) % _ALIGNMENT:  # any one is not aligned
                     return self._binding(*inputs)
                 self.replays += 1
                 return plan.run(inputs, addresses)
