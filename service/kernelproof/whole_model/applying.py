@@ -33,7 +33,6 @@ from kernelproof.whole_model.records import (
     Result,
     digest_package,
 )
-from kernelproof.whole_model.replay_operator import define_operator
 from kernelproof.whole_model.structure import check_structure
 
 Function = Callable[..., Any]
@@ -92,7 +91,9 @@ class Kernel:
         call = binding = self._package.bind(nn.Module().eval(), fall_back)
         self._bindings.append(binding)
         if self._may_replay:
-            from kernelproof.whole_model.replaying import Replayer  # needs Triton
+            # These need Triton.
+            from kernelproof.whole_model.replay_operator import define_operator
+            from kernelproof.whole_model.replaying import Replayer
 
             self._replayers.append(replayer := Replayer(binding))
             call = replayer.run

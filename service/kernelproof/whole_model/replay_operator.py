@@ -14,6 +14,7 @@ from torch import Tensor
 from kernelproof.whole_model.graphs.compiling import pretend_to_compile
 from kernelproof.whole_model.graphs.patterns import Pattern
 from kernelproof.whole_model.records import digest
+from kernelproof.whole_model.replaying import needs_gradients
 
 Function = Callable[..., Any]
 
@@ -45,8 +46,9 @@ def define_operator(title: str, pattern: Pattern, replay: Function, binding: Any
     operator = getattr(getattr(torch.ops, _NAMESPACE), name).default
 
     def trace(*inputs: Tensor) -> Any:
-        needs_gradients = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
-        return (binding if needs_gradients or binding.explain(*inputs) else operator)(*inputs)
+        return (binding if needs_gradients(inputs) or binding.explain(*inputs) else operator)(
+            *inputs
+        )
 
     return trace
 

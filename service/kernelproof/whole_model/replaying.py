@@ -71,10 +71,15 @@ class Replayer:
         return result
 
 
+def needs_gradients(inputs: tuple[Tensor, ...]) -> bool:
+    """Whether autograd must see the call, which a replay would hide from it."""
+    return _is_grad_enabled() and any(each.requires_grad for each in inputs)
+
+
 def _may_record(inputs: tuple[Tensor, ...]) -> bool:
     if any(type(each) not in (Tensor, torch.nn.Parameter) for each in inputs):
         return False
-    if _is_grad_enabled() and any(each.requires_grad for each in inputs):
+    if needs_gradients(inputs):
         return False
     if torch._C._are_functorch_transforms_active() or len({*map(id, inputs)}) < len(inputs):
         return False

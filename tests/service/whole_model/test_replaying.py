@@ -154,7 +154,7 @@ def applied_to(tmp_path):
     (analysis := kernelproof.analyze(model, (draw(4, 32), draw(4, 32)))).save(folder)
     (spot,) = analysis.hot_spots
     body = f"import sys\nreturn sys.modules[{__name__!r}].add_into_a_slice(*inputs)"
-    add_package(folder, spot.name, body, accepts="inputs[0].shape[0] == 4")
+    add_package(folder, spot.name, body)
     (source := folder / spot.name / "package/stand_in/source").mkdir()
     (source / "kernel.py").write_text("import triton")
     keep(folder, spot.name)
